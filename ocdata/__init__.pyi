@@ -19,9 +19,11 @@ from .dataset.reader import Dataset as Dataset
 from .dataset.reader import open_dataset as open_dataset
 from .dataset.sample import Sample as Sample
 from .dispatch.bulk_relaxation import relax_bulks as relax_bulks
+from .dispatch.doctor import doctor as doctor
 from .dispatch.input_folders import write_inputs as write_inputs
 from .dispatch.local import run as run
-from .dispatch.submission import submit as submit
+from .dispatch.queue import recover as recover
+from .dispatch.queue import submit as submit
 from .dispatch.workflow_files import write_workflows as write_workflows
 from .engines.vasp.outcar import read_outcar as read_outcar
 from .engines.vasp.vasprun import read_vasprun as read_vasprun

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from ocdata.errors import OcdataError
 
 TEMPORARY_PREFIX = ".tmp-"
+_TOKEN_LENGTH = 12
 
 
 def shipped(folder: Literal["adsorbates", "bulk_db", "models", "workflows"]) -> Path:
@@ -50,7 +51,7 @@ def sync(path: Path) -> None:
 @contextmanager
 def _temporary_beside(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f"{TEMPORARY_PREFIX}{uuid.uuid4().hex[:12]}-{path.name}")
+    temporary = path.with_name(f"{TEMPORARY_PREFIX}{uuid.uuid4().hex[:_TOKEN_LENGTH]}-{path.name}")
     try:
         yield temporary
     except OSError as error:
@@ -89,6 +90,13 @@ def publish(path: Path, content: bytes | str) -> bool:
             return False
     sync(path.parent)
     return True
+
+
+def clear_temporaries(folder: Path, pattern: str = "*") -> None:
+    """Remove what killed writers left of the files that match. No writer of those may be at work."""
+    for path in folder.glob(f"{TEMPORARY_PREFIX}{'?' * _TOKEN_LENGTH}-{pattern}"):
+        if path.is_file():
+            path.unlink(missing_ok=True)
 
 
 def visible_names(folder: Path) -> list[str]:

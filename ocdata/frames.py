@@ -20,6 +20,8 @@ EnergyKind = Literal["adsorption", "total", "none"]
 SUBSURFACE, SURFACE, ADSORBATE = 0, 1, 2
 # Above the rounding of VASP's text files (5e-6 Å in OUTCAR), far below any optimiser's step.
 SAME_POSITION = 2e-5
+# eV. OC20 holds no adsorption energy beyond this, which tells its labels from total energies.
+LARGEST_ADSORPTION_ENERGY = 10.0
 _PER_FRAME = ("cells", "positions", "energies", "forces", "scf_converged")
 
 
@@ -97,8 +99,12 @@ class Frames:
         return replace(self, **{name: getattr(self, name)[chosen] for name in _PER_FRAME})
 
     def __add__(self, later: Frames) -> Frames:
-        joined = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in _PER_FRAME}
-        return replace(self, **joined)
+        return self.joined([self, later])
+
+    @staticmethod
+    def joined(parts: Sequence[Frames]) -> Frames:
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_FRAME}
+        return replace(parts[0], **columns)
 
     def stitched(self, restart: Frames) -> Frames:
         """These frames, then those of a restart, less its first if that repeats our last."""

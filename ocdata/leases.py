@@ -4,6 +4,7 @@ A lease is a numbered symbolic link whose target names its holder. Making a link
 Taking over from a dead holder means making the next number, which only one rival can do.
 """
 
+import glob
 import os
 import socket
 import threading
@@ -15,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from ocdata.errors import OcdataError
-from ocdata.files import visible_names
+from ocdata.files import clear_temporaries, visible_names
 
 LEASE_SECONDS = 300
 _PREFIX = "lease-"
@@ -52,13 +53,15 @@ def lease(folder: Path) -> Iterator[bool]:
 
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Be the only command that writes `path`."""
+    """Be the only command that writes the file or folder `path`, and clear up after a killed one."""
     path = path.resolve()
     folder = path.with_name(f".lock-{path.name}")
     with lease(folder) as held:
         if not held:
             who = holder(folder) or "another process"
             raise OcdataError(f"{path} is being written by {who}. Wait for it to end, then try again.")
+        clear_temporaries(path.parent, glob.escape(path.name))
+        clear_temporaries(path)
         yield
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
+from ocdata.archives import add_array
 from ocdata.calculations.task import Kind, Task
 from ocdata.engines.base import Role
 from ocdata.errors import OcdataError
@@ -89,8 +90,7 @@ class Result:
                 "provenance.json", orjson.dumps(self.provenance, option=orjson.OPT_SERIALIZE_NUMPY)
             )
             for name, array in {**self.arrays, **self.frames.arrays()}.items():
-                with archive.open(f"{name}.npy", "w") as member:
-                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+                add_array(archive, name, array)
         return buffer.getvalue()
 
     @classmethod

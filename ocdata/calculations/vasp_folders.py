@@ -5,10 +5,11 @@ from pathlib import Path
 
 import orjson
 
+from ocdata.archives import OPENERS
 from ocdata.calculations.task import Task
 from ocdata.engines.vasp.inputs import STATIC_TAGS, Inputs, relax_tags, species_order
 from ocdata.engines.vasp.outcar import read_outcar
-from ocdata.engines.vasp.output import OPENERS, NoWholeStep, VaspOutput
+from ocdata.engines.vasp.output import NoWholeStep, VaspOutput
 from ocdata.engines.vasp.potcars import build_potcar, setup_of
 from ocdata.engines.vasp.settings import VaspSettings
 from ocdata.engines.vasp.vasprun import read_vasprun

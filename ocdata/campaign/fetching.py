@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ from ocdata.campaign.pins import read_json
 from ocdata.errors import OcdataError
 from ocdata.files import digest, write_atomic
 from ocdata.materials_project import MaterialsProject, Page
+from ocdata.progress import Progress, silent
 from ocdata.structures.bulks import BulkTable
 
 
@@ -35,7 +36,7 @@ def fetch_bulks(
     elements: Sequence[str] = (),
     max_hull: float = 0.1,
     endpoint: str | None = None,
-    progress: Callable[[int, int], None] = lambda *_: None,
+    progress: Progress = silent,
 ) -> FetchReport:
     """Add the stable bulks of up to three of `elements`. The table changes only once all have come."""
     own = OwnStructures(Campaign.prepare(campaign))

@@ -43,7 +43,9 @@ class Campaign:
     settings: Settings
 
     @classmethod
-    def open(cls, path: Path | str = "campaign") -> "Campaign":
+    def open(cls, path: "Campaign | Path | str" = "campaign") -> "Campaign":
+        if isinstance(path, Campaign):
+            return path
         campaign_id(Path(path))
         return cls.prepare(path)
 

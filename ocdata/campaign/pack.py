@@ -1,14 +1,14 @@
 """Fold finished results together, for filesystems that limit the number of files."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ocdata.calculations.result import CorruptResult, Result, Summary, read_summary
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.pack_files import PREFIX, holds, read_packed, write_pack
-from ocdata.files import digest, replacing, sync, visible_names
+from ocdata.files import clear_temporaries, digest, replacing, sync, visible_names
 from ocdata.leases import exclusive
+from ocdata.progress import Progress, silent
 
 _PACK_BYTES = 256 * 2**20  # a pack is made in memory
 
@@ -20,9 +20,9 @@ class PackReport:
     corrupt: list[str] = field(default_factory=list)  # left as they are
 
 
-def pack(campaign: Campaign, progress: Callable[[int, int], None] = lambda done, total: None) -> PackReport:
+def pack(campaign: Campaign | Path | str = "campaign", progress: Progress = silent) -> PackReport:
     """Safe while workers run: a result's own file goes only once its pack is on the disk and read back."""
-    report = PackReport()
+    campaign, report = Campaign.open(campaign), PackReport()
     with exclusive(campaign.path / "results"):
         shards = [shard for store in campaign.levels() for shard in store.shards()]
         for done, shard in enumerate(shards):
@@ -32,6 +32,7 @@ def pack(campaign: Campaign, progress: Callable[[int, int], None] = lambda done,
 
 
 def _pack_shard(shard: Path, report: PackReport) -> None:
+    clear_temporaries(shard, f"{PREFIX}*")
     names = sorted(visible_names(shard))
     earlier = [shard / name for name in names if name.startswith(PREFIX)]
     batch: list[tuple[Summary, bytes]] = []

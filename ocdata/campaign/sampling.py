@@ -1,12 +1,14 @@
 """Bringing a campaign to N systems."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
+
+from more_itertools import always_iterable
 
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.own_structures import OwnStructures
@@ -14,6 +16,7 @@ from ocdata.campaign.selection import Selection
 from ocdata.campaign.settings import Settings
 from ocdata.errors import OcdataError
 from ocdata.processes import parallel_map
+from ocdata.progress import Progress, silent
 from ocdata.schema import merged, validate
 from ocdata.structures.sampler import Draw, Sampler
 from ocdata.structures.system import System
@@ -22,7 +25,6 @@ MAX_SYSTEMS = 10_000_000
 _CHUNK = 100
 _DRAWS_FOR_A_WORKER = 300  # fewer would not repay its start
 _COUNTED_EXACTLY = 3000
-Progress = Callable[[int, int], None]
 
 
 @dataclass
@@ -52,17 +54,15 @@ def sample(
     max_atoms: int | None = None,
     settings: Mapping[str, Any] | None = None,
     jobs: int | None = None,
-    progress: Progress | None = None,
+    progress: Progress = silent,
 ) -> SampleReport:
     """Bring a campaign to `n` sampled systems, or with `n=None` give it every surface and site.
 
     `settings` holds any other change to campaign.toml. Without `jobs` it works in this process.
     """
     lists = {"bulks": bulks, "slabs": slabs, "adsorbates": adsorbates, "elements": elements}
-    filters = {key: [names] if isinstance(names, str | Path) else names for key, names in lists.items()}
-    changes = sampling_changes(
-        seed, max_atoms=max_atoms, **{k: list(map(str, v)) for k, v in filters.items()}
-    )
+    filters = {key: list(map(str, always_iterable(names))) for key, names in lists.items()}
+    changes = sampling_changes(seed, max_atoms=max_atoms, **filters)
     return Sampling(n, campaign, merged(settings or {}, changes)).run(jobs or 1, progress)
 
 
@@ -90,11 +90,10 @@ class Sampling:
         if n is not None and selection.settings.placement == "sites":
             self._refuse_too_many(n)
 
-    def run(self, jobs: int = 1, progress: Progress | None = None) -> SampleReport:
+    def run(self, jobs: int = 1, progress: Progress = silent) -> SampleReport:
         campaign = self.campaign
         report = SampleReport(campaign.path, campaign.settings.seed, notes=self._selection.notes())
         self._selection.save(OwnStructures(campaign))
-        progress = progress or (lambda *_: None)
         systems = self._all(report, progress) if self._everything else self._drawn(report, jobs, progress)
         report.added = len(campaign.add_systems(systems))
         infos = [info for info in campaign.systems.infos() if info.origin == "sample"]

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.plan import planned
@@ -38,7 +39,8 @@ def group_of(task_id: str, kind: str) -> str:
     return prefix if kind == "relax" and prefix in ("gas", "slab", "bulk") else kind
 
 
-def campaign_status(campaign: Campaign) -> Status:
+def campaign_status(campaign: Campaign | Path | str = "campaign") -> Status:
+    campaign = Campaign.open(campaign)
     infos = list(campaign.systems.infos())
     levels = [level_status(campaign, store, store.survey(), infos) for store in campaign.levels()]
     return Status(len(infos), dict(Counter(info.split for info in infos).most_common()), levels)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from ocdata.archives import npz_bytes
 from ocdata.errors import OcdataError, unknown
 from ocdata.files import publish, visible_names
 from ocdata.frames import Array, fixed_mask, make_atoms
@@ -52,18 +53,16 @@ class SystemStore:
         structures = [system.atoms for system in systems]
         infos = [system.info._replace(natoms=len(system.atoms)) for system in systems]
         table = orjson.dumps(dict(zip(SystemInfo._fields, zip(*infos, strict=True), strict=True)))
-        buffer = io.BytesIO()
-        np.savez_compressed(
-            buffer,
-            table=np.frombuffer(table, np.uint8),
-            numbers=np.concatenate([atoms.numbers for atoms in structures]).astype(np.uint8),
-            positions=np.concatenate([atoms.positions for atoms in structures]),
-            tags=np.concatenate([atoms.get_tags() for atoms in structures]).astype(np.uint8),
-            fixed=np.concatenate([fixed_mask(atoms) for atoms in structures]),
-            cells=np.array([atoms.cell.array for atoms in structures]),
-        )
+        arrays = {
+            "table": np.frombuffer(table, np.uint8),
+            "numbers": np.concatenate([atoms.numbers for atoms in structures]).astype(np.uint8),
+            "positions": np.concatenate([atoms.positions for atoms in structures]),
+            "tags": np.concatenate([atoms.get_tags() for atoms in structures]).astype(np.uint8),
+            "fixed": np.concatenate([fixed_mask(atoms) for atoms in structures]),
+            "cells": np.array([atoms.cell.array for atoms in structures]),
+        }
         number = max((int(path.stem) + 1 for path in self._batches()), default=0)
-        if not publish(self.folder / f"{number:06d}.npz", buffer.getvalue()):
+        if not publish(self.folder / f"{number:06d}.npz", npz_bytes(arrays, compressed=True)):
             raise OcdataError(
                 f"Another command is adding systems to {self.folder}. Run this one again after it."
             )

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, comma_list, command_for, emit, table
-from ocdata.cli.sample import ElementsOption
+from ocdata.cli import common, options
+from ocdata.cli.common import command_for, emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list
 
 bulks = typer.Typer(help="The shipped bulks, your own, and the Materials Project's.", no_args_is_help=True)
 _ROWS_SHOWN = 50
@@ -15,10 +15,10 @@ _ROWS_SHOWN = 50
 
 @bulks.command("list")
 def list_bulks(
-    elements: ElementsOption = None,
+    elements: options.ElementsOption = None,
     everything: Annotated[bool, typer.Option("--all", help=f"Print more than {_ROWS_SHOWN} rows.")] = False,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    as_json: common.JsonOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    as_json: options.JsonOption = False,
 ) -> None:
     """List the campaign's own bulks, if it has any, and the shipped ones."""
     from ocdata.campaign.own_structures import list_bulks
@@ -39,8 +39,8 @@ def list_bulks(
 def add(
     files: Annotated[list[Path], typer.Argument(help="CIF, POSCAR or extended XYZ files.")],
     replace: Annotated[bool, typer.Option("--replace", help="Supersede bulks with the same ids.")] = False,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    as_json: common.JsonOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Add your own bulks to a campaign, which then draws from them."""
     from ocdata.campaign.folder import Campaign
@@ -66,11 +66,11 @@ def add(
 
 @bulks.command()
 def fetch(
-    elements: ElementsOption = None,
+    elements: options.ElementsOption = None,
     max_hull: Annotated[float, typer.Option(min=0, help="The most energy above the hull, in eV/atom.")] = 0.1,
     endpoint: Annotated[str | None, typer.Option(help="The address of a mirror of the API.")] = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    as_json: common.JsonOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Add stable bulks from the Materials Project to a campaign. It needs mp-api and MP_API_KEY."""
     from ocdata.campaign.fetching import fetch_bulks

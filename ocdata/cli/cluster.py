@@ -1,4 +1,4 @@
-"""`cluster init`, `cluster work`, `submit`, `recover`, `doctor` and `pack`."""
+"""`cluster init`, `cluster work` and `doctor`."""
 
 import os
 import shutil
@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, command_for, emit, table
+from ocdata.cli import options
+from ocdata.cli.common import emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN
 from ocdata.errors import OcdataError
 
 if TYPE_CHECKING:
@@ -19,17 +20,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 cluster = typer.Typer(help="Set up a cluster for FireWorks.", no_args_is_help=True)
 commands.add_typer(cluster, name="cluster")
-LaunchpadOption = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="The database's my_launchpad.yaml. Default: as for lpad.")
-]
 _PASSWORD_VARIABLE, _URI_VARIABLE = "OCDATA_MONGO_PASSWORD", "OCDATA_MONGO_URI"
-_RECOVERY_PHRASES = {
-    "collected": "offline runs collected",
-    "completed": "finished runs reported",
-    "requeued": "lost runs queued again",
-    "retried": "failed runs queued again",
-    "added": "missing tasks added",
-}
 
 
 @cluster.command()
@@ -57,7 +48,7 @@ def init(
     offline: Annotated[bool, typer.Option("--offline", help="Compute nodes cannot reach MongoDB.")] = False,
     folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="For the files.")] = Path(),
     force: Annotated[bool, typer.Option("--force", help="Replace files that hold other settings.")] = False,
-    as_json: common.JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Write FireWorks' files for this cluster, and prepare the database. Nothing in it is deleted."""
     from ocdata.dispatch import cluster_files as files
@@ -65,9 +56,9 @@ def init(
     from ocdata.schema import validate
 
     scheduler = scheduler or ("pbs" if shutil.which("qsub") and not shutil.which("sbatch") else "slurm")
-    options = {"scheduler": scheduler.lower(), "cores": cores, "walltime": walltime, "queue": queue}
-    options |= {"account": account, "offline": offline, "vasp_command": vasp_command}
-    settings = validate(files.Cluster, {**options, "setup": setup or [], "potcars": potcars}, "The options")
+    given = {"scheduler": scheduler.lower(), "cores": cores, "walltime": walltime, "queue": queue}
+    given |= {"account": account, "offline": offline, "vasp_command": vasp_command}
+    settings = validate(files.Cluster, {**given, "setup": setup or [], "potcars": potcars}, "The options")
     values = None
     if host := host or os.getenv(_URI_VARIABLE):
         values = files.Database(host, port, database, username, username and _password(), authsource).values()
@@ -100,9 +91,9 @@ def _password() -> str:
 
 @cluster.command()
 def work(
-    launchpad: LaunchpadOption = None,
+    launchpad: options.LaunchpadOption = None,
     fworker: Annotated[Path | None, typer.Option(metavar="FILE", help="A my_fworker.yaml.")] = None,
-    as_json: common.JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Run queued tasks until none is left or the wall time is near. Each queue job runs this."""
     from contextlib import redirect_stdout
@@ -144,84 +135,20 @@ def _report_shift(shift: "Shift", as_json: bool) -> None:
 
 
 @commands.command()
-def submit(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    engine: Annotated[
-        str | None, typer.Option(help="Default: the one that the campaign was planned for, or else vasp.")
-    ] = None,
-    launchpad: LaunchpadOption = None,
-    new_level: common.NewLevelOption = False,
-    as_json: common.JsonOption = False,
-) -> None:
-    """Queue, in bulk, every task that has neither a result nor a live Firework."""
-    from ocdata.campaign.folder import Campaign
-    from ocdata.campaign.plan import Plan
-    from ocdata.dispatch import submission
-    from ocdata.dispatch.launchpad import connected, find_launchpad
-    from ocdata.dispatch.queue_view import queue_view
-    from ocdata.dispatch.workflow_files import next_steps
-
-    opened = Campaign.open(campaign)
-    with connected(launchpad or find_launchpad(campaign)) as database, common.progress("Systems") as progress:
-        plan = Plan(opened, engine or submission.queued_engine(opened, database), new_level)
-        added = submission.submit(plan, database, progress)
-        view = queue_view(database, opened.id)
-    emit(
-        as_json,
-        {"level": plan.level.id, "added": added, "queue": view.states},
-        f"Queued {added:,} tasks at the level {plan.level.id}; {view.live:,} of the campaign's are live.",
-        f"Next: {next_steps(campaign)[-1] if view.live else command_for(campaign, 'export-lmdb')}",
-    )
-
-
-@commands.command()
-def recover(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    engine: Annotated[str | None, typer.Option(help="As for submit.")] = None,
-    launchpad: LaunchpadOption = None,
-    as_json: common.JsonOption = False,
-) -> None:
-    """Queue lost and failed work again. It carries on from its last finished step."""
-    from ocdata.campaign.folder import Campaign
-    from ocdata.campaign.plan import Plan
-    from ocdata.dispatch import submission
-    from ocdata.dispatch.launchpad import connected, find_launchpad
-    from ocdata.dispatch.queue_view import queue_view
-    from ocdata.dispatch.workflow_files import next_steps
-
-    opened = Campaign.open(campaign)
-    with connected(launchpad or find_launchpad(campaign)) as database, common.progress("Systems") as progress:
-        from ocdata.dispatch import recovery
-
-        plan = Plan(opened, engine or submission.queued_engine(opened, database))
-        done = recovery.recover(database, opened.id)
-        done["added"] = submission.submit(plan, database, progress)
-        view = queue_view(database, opened.id)
-    phrases = [f"{done[key]:,} {phrase}" for key, phrase in _RECOVERY_PHRASES.items() if done[key]]
-    emit(
-        as_json,
-        {**{key: done[key] for key in _RECOVERY_PHRASES}, "queue": view.states},
-        f"{', '.join(phrases) or 'Nothing was lost'}. {view.live:,} of the campaign's tasks are live.",
-        f"Next: {next_steps(campaign)[-1] if view.live else command_for(campaign, 'export-lmdb')}",
-    )
-
-
-@commands.command()
 def doctor(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    engine: common.EngineOption = "vasp",
-    launchpad: LaunchpadOption = None,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    engine: options.EngineOption = "vasp",
+    launchpad: options.LaunchpadOption = None,
     trial: Annotated[bool, typer.Option(help="Compute one H2 molecule.")] = True,
-    as_json: common.JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Check this machine: disk, programs, POTCARs, a trial calculation, database and scheduler."""
     from contextlib import redirect_stdout
 
-    from ocdata.dispatch.doctor import examine
-    from ocdata.dispatch.launchpad import find_launchpad
+    import ocdata
 
     with redirect_stdout(sys.stderr):
-        findings = list(examine(campaign, engine, launchpad or find_launchpad(campaign), trial))
+        findings = ocdata.doctor(campaign, engine, launchpad=launchpad, trial=trial)
     failed = any(finding.state == "failed" for finding in findings)
     emit(
         as_json,
@@ -230,22 +157,4 @@ def doctor(
         "Put right what failed, then run this again." if failed else "This machine is ready.",
     )
     if failed:
-        raise typer.Exit(1)
-
-
-@commands.command()
-def pack(campaign: common.CampaignOption = DEFAULT_CAMPAIGN, as_json: common.JsonOption = False) -> None:
-    """Fold finished results into a few large files. Safe while jobs run."""
-    from ocdata.campaign import pack as packing
-    from ocdata.campaign.folder import Campaign
-
-    with common.progress("Folders") as progress:
-        report = packing.pack(Campaign.open(campaign), progress)
-    emit(
-        as_json,
-        report,
-        f"Folded {report.results:,} results into {report.packs:,} files.",
-        *report.corrupt[:10],
-    )
-    if report.corrupt:
         raise typer.Exit(1)

@@ -1,32 +1,16 @@
-"""Options and ways of printing that the commands share."""
+"""How commands print: their answer, tables, the next step and progress."""
 
 import dataclasses
 import json
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-DEFAULT_CAMPAIGN = Path("campaign")
-CampaignOption = Annotated[Path, typer.Option("-C", "--campaign", metavar="DIR", help="The campaign folder.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
-JobsOption = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Processes. Default: the cores.")]
-LevelOption = Annotated[
-    str | None, typer.Option(help="The level of theory, by engine or id, if there are several.")
-]
-EngineOption = Annotated[
-    str, typer.Option(help="vasp, gpaw, chgnet, xtb, a checkpoint, or an ASE calculator's module:factory.")
-]
-NewLevelOption = Annotated[
-    bool, typer.Option("--new-level", help="Accept that changed engine settings start a new level of theory.")
-]
-SetOption = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
-]
+from ocdata.cli.options import DEFAULT_CAMPAIGN
+from ocdata.progress import Progress
 
 
 def emit(as_json: bool, value: Any, *lines: str) -> None:
@@ -68,26 +52,22 @@ def command_for(campaign: Path, command: str) -> str:
     return f"ocdata {command}" + ("" if campaign == DEFAULT_CAMPAIGN else f" -C {shlex.quote(str(campaign))}")
 
 
-def comma_list(text: str) -> list[str]:
-    return text.replace(",", " ").split()
-
-
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+def progress(label: str) -> Iterator[Progress]:
     """Yield a function of (done, total) that draws a bar on stderr, or logs a line now and then to a file."""
     if not sys.stderr.isatty():
         yield _progress_lines(label)
         return
+    from rich import progress as bars
     from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _progress_lines(label: str) -> Callable[[int, int], None]:
+def _progress_lines(label: str) -> Progress:
     from time import monotonic
 
     last = monotonic()

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, command_for, emit, table
-from ocdata.errors import OcdataError
+from ocdata.cli import common, options
+from ocdata.cli.common import command_for, emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list, parse_count
+from ocdata.cli.phrases import energy_phrase, exit_if_any, reasons
 
 if TYPE_CHECKING:
     from ocdata.dataset.export import Export
     from ocdata.dataset.manifest import Manifest
 
 commands = typer.Typer()
-_SHOWN = 20
-_ENERGIES = {"adsorption": "adsorption energies", "total": "total energies", "none": "forces only"}
-FolderOption = Annotated[
-    Path | None, typer.Option("-o", "--output", metavar="DIR", help="Default: inside the campaign.")
-]
 FileOption = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")]
 EnergyOption = Annotated[str, typer.Option(metavar="adsorption|total", help="The kind of energy.")]
 CapOption = Annotated[
@@ -38,19 +33,19 @@ WithholdOption = Annotated[
 
 @commands.command("export-lmdb")
 def export_lmdb(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    output: FolderOption = None,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    output: options.FolderOption = None,
     energy: EnergyOption = "adsorption",
     format: Annotated[str, typer.Option(metavar="oc20|aselmdb", help="For fairchem 1 or 2.")] = "oc20",
-    level: common.LevelOption = None,
+    level: options.LevelOption = None,
     max_eval_frames: CapOption = "1M",
     frame_subsets: FrameSubsetsOption = "",
     system_subsets: Annotated[
         str, typer.Option(metavar="SIZES", help="Nested IS2RE training subsets, such as 10k,100k.")
     ] = "",
     withhold_test_labels: WithholdOption = False,
-    jobs: common.JobsOption = None,
-    as_json: common.JsonOption = False,
+    jobs: options.JobsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Write S2EF and IS2RE/IS2RS datasets, by split."""
     from ocdata.dataset import export
@@ -63,8 +58,8 @@ def export_lmdb(
             energy=energy,
             format=format,
             max_eval_frames=parse_count(max_eval_frames.replace(",", "")),
-            frame_subsets=[parse_count(size) for size in common.comma_list(frame_subsets)],
-            system_subsets=[parse_count(size) for size in common.comma_list(system_subsets)],
+            frame_subsets=[parse_count(size) for size in comma_list(frame_subsets)],
+            system_subsets=[parse_count(size) for size in comma_list(system_subsets)],
             withhold_test_labels=withhold_test_labels,
             jobs=jobs,
             progress=progress,
@@ -76,18 +71,18 @@ def export_lmdb(
 
 @commands.command("export-text")
 def export_text(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    output: FolderOption = None,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    output: options.FolderOption = None,
     energy: Annotated[
         str,
         typer.Option(metavar="adsorption|total", help="total also keeps systems with no reference energy."),
     ] = "adsorption",
-    level: common.LevelOption = None,
+    level: options.LevelOption = None,
     max_eval_frames: CapOption = "1M",
     frame_subsets: FrameSubsetsOption = "",
     withhold_test_labels: WithholdOption = False,
-    jobs: common.JobsOption = None,
-    as_json: common.JsonOption = False,
+    jobs: options.JobsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Write S2EF as OC20's text release: compressed extxyz, with lists of reference energies."""
     export_lmdb(
@@ -106,13 +101,13 @@ def export_text(
 
 @commands.command("export-xyz")
 def export_xyz(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     what: Annotated[
         str, typer.Option(metavar="initial|relaxed|frames", help="Which structures.")
     ] = "relaxed",
     output: FileOption = None,
-    level: common.LevelOption = None,
-    as_json: common.JsonOption = False,
+    level: options.LevelOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Write structures as extended XYZ, unfiltered, with total energies and raw forces."""
     from ocdata.dataset import export_xyz as xyz
@@ -120,7 +115,9 @@ def export_xyz(
     output = output or campaign / f"{what.lower()}.extxyz"
     with common.progress("Systems") as progress:
         done = xyz.export_xyz(campaign, output, what, level=level, progress=progress)
-    holding = f", with {_ENERGIES[done.energy_kind]} at the level {done.level}" if done.energy_kind else ""
+    holding = (
+        f", with {energy_phrase(done.energy_kind)} at the level {done.level}" if done.energy_kind else ""
+    )
     emit(
         as_json,
         done,
@@ -133,10 +130,10 @@ def export_xyz(
 
 @commands.command("export-csv")
 def export_csv(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     output: FileOption = None,
-    level: common.LevelOption = None,
-    as_json: common.JsonOption = False,
+    level: options.LevelOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Write a table of every system's adsorption, total, slab and gas energy, with its quality flags."""
     from ocdata.dataset import export_csv as csv
@@ -150,27 +147,6 @@ def export_csv(
         f"The others: {reasons(done.missing)}." if done.missing else "",
     )
     exit_if_any(done.corrupt.values())
-
-
-def parse_count(text: str) -> int:
-    """A size as the paper writes it: 200k, 2M."""
-    scale = {"k": 1000, "m": 1_000_000}.get(text[-1:].lower(), 1)
-    try:
-        return round(float(text if scale == 1 else text[:-1]) * scale)
-    except (ValueError, OverflowError):
-        raise OcdataError(f"{text!r} is not a size. Write it as 5000, 200k or 2M.") from None
-
-
-def exit_if_any(problems: Iterable[str]) -> None:
-    """Once the rest of the work is done, list the files with a problem, and say so in the exit status."""
-    if lines := [f"Error: {problem}" for problem in problems]:
-        more = [f"--json lists {len(lines) - _SHOWN:,} more."] if len(lines) > _SHOWN else []
-        typer.echo("\n".join(lines[:_SHOWN] + more), err=True)
-        raise typer.Exit(1)
-
-
-def reasons(counts: Mapping[str, int]) -> str:
-    return "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
 
 
 def _contents(manifest: Manifest) -> str:
@@ -190,7 +166,7 @@ def _report(done: Export, as_json: bool, step: str) -> None:
     emit(
         as_json,
         {"path": done.path, "labels_path": done.labels_path, **manifest.model_dump(mode="json")},
-        f"Wrote {done.path}: {_ENERGIES[manifest.energy_kind]} at the level {manifest.level_id}.",
+        f"Wrote {done.path}: {energy_phrase(manifest.energy_kind)} at the level {manifest.level_id}.",
         manifest.level.caveat,
         _contents(manifest),
         *(f"{units[task]}: {reasons(counts)}." for task, counts in manifest.left_out.items() if counts),

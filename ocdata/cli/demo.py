@@ -6,10 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ocdata.cli import common
+from ocdata.cli import common, options
 from ocdata.cli.common import emit, table
-from ocdata.cli.run import problem_lines
-from ocdata.cli.train import score_lines
+from ocdata.cli.phrases import problem_lines, score_lines
 from ocdata.files import shipped
 
 commands = typer.Typer()
@@ -18,10 +17,10 @@ SYSTEMS = 20
 
 @commands.command()
 def demo(
-    campaign: common.CampaignOption = Path("demo"),
+    campaign: options.CampaignOption = Path("demo"),
     n: Annotated[int, typer.Option("--n", "-n", min=3, help="How many systems.")] = SYSTEMS,
-    jobs: common.JobsOption = None,
-    as_json: common.JsonOption = False,
+    jobs: options.JobsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Sample, relax, export, train and report, in a few minutes on a laptop."""
     from ocdata.campaign.folder import Campaign

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, command_for, emit, table
-from ocdata.cli.dataset import exit_if_any, reasons
+from ocdata.cli import common, options
+from ocdata.cli.common import command_for, emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN
+from ocdata.cli.phrases import exit_if_any, reasons
 
 commands = typer.Typer()
 
@@ -18,7 +19,7 @@ def import_files(
         list[Path],
         typer.Argument(metavar="PATH...", help="VASP folders, .traj or extxyz files, or trees of them."),
     ],
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     level: Annotated[
         str | None,
         typer.Option(
@@ -27,8 +28,8 @@ def import_files(
             "that they are of it. Another word files them under that name, whatever their k-points.",
         ),
     ] = None,
-    jobs: common.JobsOption = None,
-    as_json: common.JsonOption = False,
+    jobs: options.JobsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Add calculations that were run elsewhere, and pair adslabs with their bare slabs."""
     from ocdata.dataset.importing.importer import import_calculations
@@ -58,9 +59,9 @@ def inspect(
         Path | None,
         typer.Argument(help="An export, a split or one LMDB file. Default: the campaign's export."),
     ] = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     every_entry: Annotated[bool, typer.Option("--all", help="Read every entry, not a sample.")] = False,
-    as_json: common.JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Summarise and verify a dataset: ours, fairchem's, or the published OC20 files."""
     from ocdata.dataset.inspection import inspect_dataset

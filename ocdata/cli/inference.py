@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, comma_list, command_for, emit, table
-from ocdata.cli.run import problem_lines
-from ocdata.cli.train import DataOption, DeviceOption, EnergyOption, energy_phrase, score_lines
+from ocdata.cli import common, options
+from ocdata.cli.common import command_for, emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list
+from ocdata.cli.phrases import energy_phrase, problem_lines, score_lines
 from ocdata.errors import OcdataError
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ FactoryOption = Annotated[
 UnseenOption = Annotated[
     bool, typer.Option("--allow-unseen", help="Answer even for elements that the model was not trained on.")
 ]
-ThreadsOption = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="CPU threads.")]
 
 
 @commands.command()
@@ -48,15 +47,15 @@ def predict(
             "-o", "--output", metavar="FILE", help=".csv, .extxyz, or .npz for a challenge submission."
         ),
     ] = None,
-    data: DataOption = None,
+    data: options.DataOption = None,
     split: SplitOption = "test",
     limit: LimitOption = None,
     factory: FactoryOption = None,
     allow_unseen: UnseenOption = False,
-    device: DeviceOption = "auto",
-    jobs: ThreadsOption = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    as_json: common.JsonOption = False,
+    device: options.DeviceOption = "auto",
+    jobs: options.ThreadsOption = None,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Predict energies and forces for structure files or a dataset."""
     from ocdata.models.devices import cpu_threads
@@ -96,15 +95,15 @@ def relax(
     ] = 0.03,
     max_steps: Annotated[int, typer.Option(min=0)] = 200,
     trajectories: Annotated[bool, typer.Option("--trajectories", help="Keep every frame.")] = False,
-    data: DataOption = None,
+    data: options.DataOption = None,
     split: SplitOption = "val",
     limit: LimitOption = None,
     factory: FactoryOption = None,
     allow_unseen: UnseenOption = False,
-    device: DeviceOption = "auto",
-    jobs: ThreadsOption = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    as_json: common.JsonOption = False,
+    device: options.DeviceOption = "auto",
+    jobs: options.ThreadsOption = None,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Relax structure files or IS2RE splits with a model. The same command resumes it."""
     from ocdata.models.devices import cpu_threads
@@ -144,19 +143,19 @@ def evaluate(
     subject: Annotated[
         Path, typer.Argument(metavar="CHECKPOINT|RELAXED", help="A model, or a folder that `relax` wrote.")
     ],
-    data: DataOption = None,
+    data: options.DataOption = None,
     split: SplitOption = "val",
     limit: LimitOption = None,
     single_points: Annotated[
         str | None,
         typer.Option(metavar="ENGINE", help="For relaxed structures: FbT and AFbT, by this engine's forces."),
     ] = None,
-    energy: EnergyOption = None,
+    energy: options.StatedEnergyOption = None,
     factory: FactoryOption = None,
-    device: DeviceOption = "auto",
-    jobs: ThreadsOption = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    as_json: common.JsonOption = False,
+    device: options.DeviceOption = "auto",
+    jobs: options.ThreadsOption = None,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Score a model or its relaxations by the paper's metrics, beside the baselines."""
     from ocdata.campaign.folder import Campaign
@@ -205,11 +204,11 @@ def evaluate(
                 progress=progress,
             )
         lines = [score_lines(found.scores)]
-        options = (f" --data {shlex.quote(str(data))}" if data else "") + (
+        given = (f" --data {shlex.quote(str(data))}" if data else "") + (
             f" --model {factory}" if factory else ""
         )
         step = "relax" if found.task == "s2ef" else "predict"
-        following = f"Next: {command_for(campaign, f'{step} {name}{options}')}"
+        following = f"Next: {command_for(campaign, f'{step} {name}{given}')}"
     emit(
         as_json,
         found,

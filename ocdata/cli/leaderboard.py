@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, command_for, emit
-from ocdata.cli.dataset import FolderOption, exit_if_any
-from ocdata.cli.train import score_lines
+from ocdata.cli import common, options
+from ocdata.cli.common import command_for, emit
+from ocdata.cli.options import DEFAULT_CAMPAIGN
+from ocdata.cli.phrases import exit_if_any, score_lines
 from ocdata.errors import OcdataError
 
 commands = typer.Typer()
@@ -19,7 +19,7 @@ def leaderboard(
     submissions: Annotated[
         list[Path] | None, typer.Argument(metavar="FILE", help="Submission .npz files to add.")
     ] = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     name: Annotated[str | None, typer.Option(help="The entry's name. Default: the file's.")] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="DIR", help="An export with test labels. Default: the campaign's.")
@@ -28,8 +28,8 @@ def leaderboard(
         str | None,
         typer.Option(metavar="ENGINE", help="Judge IS2RS by FbT and AFbT too, with this engine's forces."),
     ] = None,
-    output: FolderOption = None,
-    as_json: common.JsonOption = False,
+    output: options.FolderOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Score submissions against the test labels, keep them, and write the leaderboard's page."""
     from ocdata.campaign.folder import Campaign, campaign_id

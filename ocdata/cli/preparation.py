@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ocdata.cli import common
+from ocdata.cli import common, options
 from ocdata.cli.bulks import bulks
-from ocdata.cli.common import DEFAULT_CAMPAIGN, command_for, emit
-from ocdata.cli.run import problem_lines
+from ocdata.cli.common import command_for, emit
+from ocdata.cli.options import DEFAULT_CAMPAIGN
+from ocdata.cli.phrases import problem_lines
 
 commands = typer.Typer()
 
@@ -20,9 +21,9 @@ def inputs(
     potcars: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also build each POTCAR, from this potpaw_PBE.54.")
     ] = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    new_level: common.NewLevelOption = False,
-    as_json: common.JsonOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    new_level: options.NewLevelOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Write one VASP folder for each slab and adslab, for your own job scripts."""
     from ocdata.campaign.folder import Campaign
@@ -43,14 +44,14 @@ def inputs(
 @bulks.command("relax")
 def relax_bulks(
     ids: Annotated[list[str] | None, typer.Argument(help="Default: all the campaign's own bulks.")] = None,
-    engine: common.EngineOption = "vasp",
+    engine: options.EngineOption = "vasp",
     queue: Annotated[
         bool, typer.Option("--queue", help="Write workflows for FireWorks. Run it again to take them in.")
     ] = False,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    jobs: common.JobsOption = None,
-    new_level: common.NewLevelOption = False,
-    as_json: common.JsonOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    jobs: options.JobsOption = None,
+    new_level: options.NewLevelOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Relax the volumes of bulks at your level of theory, and drop those that fail."""
     from ocdata.campaign.folder import Campaign

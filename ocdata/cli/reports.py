@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from ocdata.cli import common, leaderboard
-from ocdata.cli.common import DEFAULT_CAMPAIGN, emit, table
-from ocdata.cli.dataset import FolderOption, exit_if_any, parse_count
-from ocdata.cli.train import DataOption, DeviceOption, ThreadsOption
+from ocdata.cli import common, leaderboard, options
+from ocdata.cli.common import emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list, parse_count
+from ocdata.cli.phrases import exit_if_any
 
 commands = typer.Typer()
 commands.add_typer(leaderboard.commands)
@@ -17,7 +17,7 @@ PageOption = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE
 
 @commands.command()
 def report(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     output: PageOption = None,
     level: Annotated[
         str | None, typer.Option(help="The main level of theory. Default: the one with the most energies.")
@@ -32,7 +32,7 @@ def report(
             "--withhold-test-labels/--show-test-labels", help="Default: as in the campaign's export."
         ),
     ] = None,
-    as_json: common.JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Write one HTML page about the campaign. It works offline."""
     from ocdata.reports.report import build_report
@@ -60,18 +60,18 @@ def report(
 
 @commands.command()
 def similarity(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     data: Annotated[
         Path | None, typer.Option(metavar="PATH", help="One split of LMDB, or a file of structures, instead.")
     ] = None,
-    output: FolderOption = None,
+    output: options.FolderOption = None,
     systems: Annotated[int, typer.Option("--n", help="Structures in each repeat.")] = 1000,
     repeats: Annotated[int, typer.Option(help="Independent draws.")] = 6,
     adjacency_scale: Annotated[float, typer.Option(help="Å. Edges reach three times this far.")] = 6.0,
     edge_scale: Annotated[float, typer.Option(help="Å. Edges this different are still alike.")] = 18.0,
     seed: int = 0,
-    jobs: common.JobsOption = None,
-    as_json: common.JsonOption = False,
+    jobs: options.JobsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Measure diversity as the paper does: the mean pairwise similarity by a graph kernel."""
     from ocdata.campaign.folder import Campaign
@@ -104,7 +104,7 @@ def similarity(
 
 @commands.command()
 def scaling(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     vary: Annotated[
         str | None, typer.Option(help="data (the default), model (its size), or sources (MD and rattled).")
     ] = None,
@@ -119,32 +119,32 @@ def scaling(
     relax: Annotated[
         int, typer.Option(min=0, metavar="N", help="Relax N systems of each validation subsplit, for ADwT.")
     ] = 0,
-    changes: common.SetOption = None,
-    data: DataOption = None,
+    changes: options.SetOption = None,
+    data: options.DataOption = None,
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="A validation split elsewhere. Repeatable.")
     ] = None,
-    output: FolderOption = None,
+    output: options.FolderOption = None,
     seed: int = 0,
-    device: DeviceOption = "auto",
-    jobs: ThreadsOption = None,
-    as_json: common.JsonOption = False,
+    device: options.DeviceOption = "auto",
+    jobs: options.ThreadsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Plot error against data, model size or sources. The same command resumes it."""
     from ocdata.reports.scaling import scaling_study
     from ocdata.schema import parse_assignments
     from ocdata.training.metrics import LABELS, RATES
 
-    size_names = common.comma_list(sizes)
+    size_names = comma_list(sizes)
     with common.progress("Training") as progress:
         study = scaling_study(
             data or campaign / "lmdb",
             output or (campaign if campaign.is_dir() else Path()) / "scaling",
             vary or ("model" if len(size_names) > 1 else "data"),
-            models=common.comma_list(model),
+            models=comma_list(model),
             task=task,
             sizes=size_names,
-            subsets=[parse_count(size) for size in common.comma_list(subsets)],
+            subsets=[parse_count(size) for size in comma_list(subsets)],
             variant=variant,
             epochs=epochs,
             overrides=parse_assignments(changes or []),

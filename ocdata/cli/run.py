@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import gc
-from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.cluster import LaunchpadOption
-from ocdata.cli.common import DEFAULT_CAMPAIGN, command_for, emit, table
+from ocdata.cli import common, options
+from ocdata.cli.common import command_for, emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list
+from ocdata.cli.phrases import problem_lines
 
 if TYPE_CHECKING:
     from ocdata.campaign.status import LevelStatus, Status
     from ocdata.dispatch.queue_view import QueueView
 
 commands = typer.Typer()
-_CAUSES_SHOWN = 10
 _STATE_PHRASES = {
     "finished": "finished",
     "paused": "paused",
@@ -31,17 +29,17 @@ _STATE_PHRASES = {
 
 @commands.command()
 def run(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    engine: common.EngineOption = "chgnet",
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    engine: options.EngineOption = "chgnet",
     only: Annotated[
         str, typer.Option(help="Just these kinds: relax,md,rattle,bader,lobster,single_point.")
     ] = "",
     max_steps: Annotated[
         int | None, typer.Option(min=1, help="Pause each relaxation at this many frames in all.")
     ] = None,
-    jobs: common.JobsOption = None,
-    new_level: common.NewLevelOption = False,
-    as_json: common.JsonOption = False,
+    jobs: options.JobsOption = None,
+    new_level: options.NewLevelOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Run what is unfinished, on this machine."""
     from ocdata.calculations.task import KINDS
@@ -51,7 +49,7 @@ def run(
 
     plan = Plan(Campaign.open(campaign), engine, new_level)
     with common.progress("Calculations") as progress:
-        report = run_locally(plan, common.comma_list(only.lower()) or KINDS, jobs, max_steps, progress)
+        report = run_locally(plan, comma_list(only.lower()) or KINDS, jobs, max_steps, progress)
     counts = ", ".join(f"{count:,} {_STATE_PHRASES[state]}" for state, count in report.counts.items())
     emit(
         as_json,
@@ -69,9 +67,9 @@ def run(
 
 @commands.command()
 def status(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    launchpad: LaunchpadOption = None,
-    as_json: common.JsonOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    launchpad: options.LaunchpadOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Show progress, cost, the queue, and failures with their causes."""
     from concurrent.futures import ThreadPoolExecutor
@@ -111,13 +109,13 @@ def _queue_lines(queue: QueueView) -> list[str]:
 
 def _queue_step(queue: QueueView, found: Status, campaign: Path) -> str | None:
     """What the queue needs, if it is in use for this campaign."""
-    from ocdata.dispatch.workflow_files import next_steps
+    from ocdata.dispatch.workflow_files import QLAUNCH
 
     rows = [row for level in found.levels if level.level in queue.levels for row in level.tasks.values()]
     due = sum(row[state] for row in rows for state in ("running", "paused", "failed", "waiting"))
     if due > queue.live or queue.states.get("RUNNING", 0) > sum(row["running"] for row in rows):
         return f"{command_for(campaign, 'recover')}, since some tasks have failed, or are lost or not queued"
-    return f"keep this running: {next_steps(campaign)[-1]}" if queue.live else None
+    return f"keep this running: {QLAUNCH}" if queue.live else None
 
 
 def _level_lines(level: LevelStatus) -> str:
@@ -130,18 +128,3 @@ def _level_lines(level: LevelStatus) -> str:
         problem_lines(level.problems),
     ]
     return "\n".join(filter(None, lines))
-
-
-def problem_lines(problems: Mapping[str, str]) -> str:
-    """Failures grouped by cause, the commonest first, each with one example."""
-    by_cause = defaultdict(list)
-    for task_id, cause in problems.items():
-        by_cause[cause.partition("\n")[0]].append(task_id)
-    groups = sorted(by_cause.values(), key=len, reverse=True)
-    lines = [
-        f"{first}{f' and {len(others):,} more' if others else ''}: {' '.join(problems[first].splitlines())}"
-        for first, *others in groups[:_CAUSES_SHOWN]
-    ]
-    if len(groups) > _CAUSES_SHOWN:
-        lines.append(f"--json lists {len(groups) - _CAUSES_SHOWN:,} other causes.")
-    return "\n".join(lines)

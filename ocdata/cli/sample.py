@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, comma_list, command_for, emit
+from ocdata.cli import common, options
+from ocdata.cli.common import command_for, emit
+from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list, parse_millers
 from ocdata.errors import OcdataError, unknown
 
 if TYPE_CHECKING:
     from ocdata.campaign.sampling import SampleReport
 
 commands = typer.Typer()
-ElementsOption = Annotated[
-    list[str] | None, typer.Option(metavar="Cu,Pd", help="Only catalysts made of nothing but these.")
-]
-MillerOption = Annotated[list[str] | None, typer.Option(metavar="H,K,L", help="Only this facet. Repeatable.")]
 _SETBACKS = {"unplaceable": "could not bind at the first site", "repeated": "repeated an earlier system"}
 
 
@@ -40,8 +36,8 @@ def sample(
         list[str] | None,
         typer.Option(metavar="NAME|FILE:ATOM", help="Such as '*CO', or mol.xyz:0 for your own. Repeatable."),
     ] = None,
-    elements: ElementsOption = None,
-    miller: MillerOption = None,
+    elements: options.ElementsOption = None,
+    miller: options.MillerOption = None,
     max_atoms: Annotated[int | None, typer.Option(help="The largest system, adsorbate included.")] = None,
     sites: Annotated[
         str | None, typer.Option(metavar="builtin|catkit", help="What enumerates the sites.")
@@ -52,13 +48,13 @@ def sample(
     preset: Annotated[
         str | None, typer.Option("--settings", metavar="FILE|PRESET", help="Settings for the campaign.")
     ] = None,
-    assignments: common.SetOption = None,
-    engine: common.EngineOption = "vasp",
+    assignments: options.SetOption = None,
+    engine: options.EngineOption = "vasp",
     workflows: Annotated[bool, typer.Option(help="Write the FireWorks workflow files.")] = True,
-    new_level: common.NewLevelOption = False,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    jobs: common.JobsOption = None,
-    as_json: common.JsonOption = False,
+    new_level: options.NewLevelOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    jobs: options.JobsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Draw adsorbate-catalyst systems, and write their FireWorks workflows."""
     if everything == (n is not None):
@@ -70,7 +66,7 @@ def sample(
     from ocdata.processes import available_cores
     from ocdata.schema import merged, parse_assignments
 
-    options = sampling_changes(
+    given = sampling_changes(
         seed,
         bulks=bulk,
         slabs=slab,
@@ -81,7 +77,7 @@ def sample(
         sites=sites,
         placement=placement,
     )
-    changes = merged(merged(_read_preset(preset), parse_assignments(assignments or [])), options)
+    changes = merged(merged(_read_preset(preset), parse_assignments(assignments or [])), given)
     sampling = Sampling(n, campaign, changes)
     plan = Plan(sampling.campaign, engine, new_level) if workflows else None
     with common.progress("Systems") as progress:
@@ -99,18 +95,6 @@ def sample(
         f"Next, on this machine: {command_for(campaign, 'run')}",
         f"Or on a cluster: {' && '.join(queue)}",
     )
-
-
-def parse_millers(texts: list[str] | None) -> list[list[int]]:
-    """Indices written as 1,1,-2 or as 11-2."""
-    millers = []
-    for text in texts or []:
-        bare = text.strip("()[] ")
-        words = comma_list(bare) if len(comma_list(bare)) > 1 else re.findall(r"-?.", bare)
-        if len(words) != 3 or not all(re.fullmatch(r"-?[0-9]+", word) for word in words):
-            raise OcdataError(f"--miller {text}: give three whole numbers, such as 1,1,1 or 1,0,-1.")
-        millers.append(list(map(int, words)))
-    return millers
 
 
 def _read_preset(name: str | None) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, emit, table
-from ocdata.cli.run import problem_lines
-from ocdata.cli.sample import MillerOption, parse_millers
+from ocdata.cli import common, options
+from ocdata.cli.common import emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN, parse_millers
+from ocdata.cli.phrases import problem_lines
 
 if TYPE_CHECKING:
     from ocdata.screening.screen import Screening
@@ -34,7 +34,7 @@ def screen(
         list[str] | None, typer.Option(metavar="ID|FILE", help="Every surface of this bulk. Repeatable.")
     ] = None,
     slab: Annotated[list[str] | None, typer.Option(metavar="FILE", help="Your own slab. Repeatable.")] = None,
-    miller: MillerOption = None,
+    miller: options.MillerOption = None,
     engine: Annotated[
         str, typer.Option(help="What searches: chgnet, a checkpoint, or an ASE calculator's module:factory.")
     ] = "chgnet",
@@ -47,10 +47,10 @@ def screen(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="DIR", help="Default: in campaign/screens.")
     ] = None,
-    assignments: common.SetOption = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    jobs: common.JobsOption = None,
-    as_json: common.JsonOption = False,
+    assignments: options.SetOption = None,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    jobs: options.JobsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Find the lowest adsorption energies of surfaces."""
     from ocdata.dispatch.workflow_files import next_steps

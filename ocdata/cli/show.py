@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, emit, table
+from ocdata.cli import options
+from ocdata.cli.common import emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN
 from ocdata.errors import OcdataError
 
 if TYPE_CHECKING:
@@ -23,8 +24,8 @@ def show(
         Path | None,
         typer.Option("-o", "--output", help="The PNG. Default: in the campaign's pictures folder."),
     ] = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    as_json: common.JsonOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Describe one system and its results, and draw it."""
     from ocdata.campaign.folder import Campaign

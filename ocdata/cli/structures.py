@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from ocdata.cli import common
+from ocdata.cli import options
 from ocdata.cli.bulks import bulks
-from ocdata.cli.common import DEFAULT_CAMPAIGN, command_for, emit, table
-from ocdata.cli.sample import MillerOption, parse_millers
+from ocdata.cli.common import command_for, emit, table
+from ocdata.cli.options import DEFAULT_CAMPAIGN, parse_millers
 from ocdata.cli.show import show
 
 commands = typer.Typer()
@@ -20,10 +20,10 @@ commands.command()(show)
 @commands.command()
 def surfaces(
     bulk: Annotated[str, typer.Argument(help="An id, such as mp-30, or a structure file.")],
-    miller: MillerOption = None,
+    miller: options.MillerOption = None,
     max_miller: Annotated[int | None, typer.Option(help="The largest Miller index. Default: 2.")] = None,
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
-    as_json: common.JsonOption = False,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
+    as_json: options.JsonOption = False,
 ) -> None:
     """List the distinct surfaces of a bulk."""
     from ocdata.campaign.own_structures import find_campaign_bulk, optional_campaign
@@ -65,7 +65,7 @@ def sites(
     method: Annotated[
         str, typer.Option("--sites", metavar="builtin|catkit", help="What enumerates the sites.")
     ] = "builtin",
-    as_json: common.JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """List the distinct adsorption sites of a slab, in the coordinates of its file."""
     from ocdata.schema import validate
@@ -89,7 +89,7 @@ def sites(
 
 
 @commands.command()
-def adsorbates(as_json: common.JsonOption = False) -> None:
+def adsorbates(as_json: options.JsonOption = False) -> None:
     """List the 82 adsorbates. A star marks a binding atom."""
     from ocdata.structures.adsorbates import shipped_adsorbates
 

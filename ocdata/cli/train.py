@@ -4,37 +4,26 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ocdata.cli import common
-from ocdata.cli.common import DEFAULT_CAMPAIGN, command_for, emit, table
+from ocdata.cli import common, options
+from ocdata.cli.common import command_for, emit
+from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list
+from ocdata.cli.phrases import energy_phrase, score_lines
 from ocdata.errors import OcdataError
 
 if TYPE_CHECKING:
-    from ocdata.training.runs import SplitScore
+    pass
 
 commands = typer.Typer()
-DataOption = Annotated[
-    Path | None,
-    typer.Option(metavar="PATH", help="An export, or one split of LMDB. Default: the campaign's."),
-]
-DeviceOption = Annotated[str, typer.Option(help="cpu, cuda or cuda:N. auto is a GPU if there is one.")]
-EnergyOption = Annotated[
-    str | None, typer.Option(help="adsorption or total, for others' files, which do not say what they hold.")
-]
-ThreadsOption = Annotated[
-    int | None,
-    typer.Option("--jobs", "-j", min=1, help="CPU threads; for training on a GPU, loader processes."),
-]
 
 
 @commands.command()
 def train(
-    campaign: common.CampaignOption = DEFAULT_CAMPAIGN,
+    campaign: options.CampaignOption = DEFAULT_CAMPAIGN,
     model: Annotated[
         str | None, typer.Option(help="schnet (the default), cgcnn, dimenet++, or your own module:factory.")
     ] = None,
@@ -43,12 +32,12 @@ def train(
         str | None, typer.Option(help="tiny, small, paper, or large for dimenet++. Default: by the data.")
     ] = None,
     variant: Annotated[str | None, typer.Option(help="force-only or energy-only.")] = None,
-    data: DataOption = None,
+    data: options.DataOption = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Default: in the campaign's runs.")
     ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="Default: the recipe's.")] = None,
-    changes: common.SetOption = None,
+    changes: options.SetOption = None,
     recipe: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A TOML file of settings, as for --set.")
     ] = None,
@@ -60,15 +49,15 @@ def train(
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="A validation split elsewhere. Repeatable.")
     ] = None,
-    energy: EnergyOption = None,
+    energy: options.StatedEnergyOption = None,
     seed: int = 0,
     max_seconds: Annotated[float | None, typer.Option(min=0, help="Pause after this long.")] = None,
-    device: DeviceOption = "auto",
+    device: options.DeviceOption = "auto",
     atoms_per_pass: Annotated[
         int | None, typer.Option(min=1, help="Atoms in the network at once. Fewer need less memory.")
     ] = None,
-    jobs: ThreadsOption = None,
-    as_json: common.JsonOption = False,
+    jobs: options.ThreadsOption = None,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Train a model on exported data. The same command resumes it."""
     from ocdata.schema import merged, parse_assignments, read_toml
@@ -94,7 +83,7 @@ def train(
             overrides=overrides,
             seed=seed,
             subset=subset,
-            sources=common.comma_list(sources),
+            sources=comma_list(sources),
             validation=validation or (),
             energy=energy and energy.lower(),
             start_from=start_from,
@@ -128,29 +117,3 @@ def train(
         "" if result.finished else "It paused at --max-seconds. The same command carries it on.",
         f"Next: {following}" + (f" --model {result.model}" if ":" in result.model else ""),
     )
-
-
-def energy_phrase(kind: str) -> str:
-    return "forces only, and no energy" if kind == "none" else f"{kind} energies"
-
-
-def score_lines(scores: Mapping[str, SplitScore], baseline: str = "median") -> str:
-    """Each subsplit's metrics, above those of the baseline."""
-    from ocdata.training.metrics import LABELS, RATES
-
-    names = [name for name in LABELS if any(name in score.model for score in scores.values())]
-
-    def cells(metrics: Mapping[str, float]) -> list[float | None]:
-        return [metrics[name] * (100 if name in RATES else 1) if name in metrics else None for name in names]
-
-    rows: list[list[object]] = []
-    for split, score in scores.items():
-        rows.append([split, score.count, "model", *cells(score.model)])
-        if score.baseline:
-            rows.append(["", "", baseline, *cells(score.baseline)])
-    header = ["split", "structures", "", *(LABELS[name] + " (%)" * (name in RATES) for name in names)]
-    unseen = sorted({symbol for score in scores.values() for symbol in score.unseen})
-    warning = (
-        f"\nThese scores include elements that the model never saw: {', '.join(unseen)}." if unseen else ""
-    )
-    return table(header, rows) + warning

@@ -4,8 +4,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
+from ocdata.archives import add_array
 from ocdata.calculations.result import CorruptResult
 from ocdata.campaign.results import ResultStore, Survey
 from ocdata.dataset.selection import FID_OFFSETS
@@ -46,6 +45,5 @@ def write_analyses(
                     "cell": frames.cells[-1],
                 }
                 for name, array in (result.arrays | geometry).items():
-                    with archive.open(f"{sids[subject]}_{fid}/{name}.npy", "w") as member:
-                        np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+                    add_array(archive, f"{sids[subject]}_{fid}/{name}", array)
     return corrupt

@@ -1,6 +1,7 @@
 """One row for each system: its four energies, or why they are missing."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from ocdata.calculations.result import CorruptResult
@@ -50,7 +51,7 @@ class EnergyRow(NamedTuple):
 
 
 def energy_rows(
-    campaign: Campaign,
+    campaign: Campaign | Path | str = "campaign",
     level: str | ResultStore | None = None,
     *,
     anomalies: bool = False,
@@ -58,6 +59,7 @@ def energy_rows(
     infos: Iterable[SystemInfo] | None = None,
 ) -> Iterator[EnergyRow]:
     """A row for every system, or for those in `infos`. Only `anomalies` makes it read any frame."""
+    campaign = Campaign.open(campaign)
     store = level if isinstance(level, ResultStore) else campaign.choose_level(level)
     survey, quality = survey or store.survey(), campaign.settings.quality
     gas = gas_references(store.level, survey, quality)

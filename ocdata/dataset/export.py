@@ -22,6 +22,7 @@ from ocdata.errors import OcdataError, unknown
 from ocdata.files import replacing_folder, visible_names
 from ocdata.leases import exclusive
 from ocdata.processes import available_cores, parallel_map
+from ocdata.progress import Progress, silent
 
 FORMATS: tuple[Format, ...] = ("oc20", "aselmdb", "extxyz")
 EVALUATION_FRAMES = 1_000_000
@@ -54,14 +55,14 @@ def export_lmdb(
     system_subsets: Sequence[int] = (),
     withhold_test_labels: bool = False,
     jobs: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Export:
     """Write `output/{s2ef,is2re}/<split>/`, whole or not at all.
 
     `max_eval_frames` caps each validation and test split of S2EF. `frame_subsets` and `system_subsets`
     are the sizes of nested samples of `train`, for S2EF and for IS2RE.
     """
-    campaign = campaign if isinstance(campaign, Campaign) else Campaign.open(campaign)
+    campaign = Campaign.open(campaign)
     if (chosen := next((name for name in FORMATS if name == format.lower()), None)) is None:
         raise unknown("format", format, FORMATS)
     if min([max_eval_frames, *frame_subsets, *system_subsets]) < 1:
@@ -120,7 +121,7 @@ class _Run:
         self.corrupt = dict(plan.survey.corrupt)
         self.rows = {row.info.id: row for row in plan.rows}
 
-    def write_s2ef(self, cap: int, subsets: list[int], progress: Callable[[int, int], None]) -> None:
+    def write_s2ef(self, cap: int, subsets: list[int], progress: Progress) -> None:
         """The same reading of the results gives the IS2RE entries, which are set aside."""
         by_folder: dict[str, list[Part]] = defaultdict(list)
         for part in self.plan.parts:

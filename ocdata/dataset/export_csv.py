@@ -1,7 +1,6 @@
 """The table of adsorption energies, on its own."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from ocdata.campaign.folder import Campaign
 from ocdata.dataset.energies import CORRUPT, energy_rows, with_anomalies
 from ocdata.dataset.tables import write_energies
 from ocdata.errors import OcdataError
+from ocdata.progress import Progress, silent
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,9 @@ def export_csv(
     output: Path | str | None = None,
     *,
     level: str | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> CsvExport:
-    campaign = campaign if isinstance(campaign, Campaign) else Campaign.open(campaign)
+    campaign = Campaign.open(campaign)
     path = Path(output or campaign.path / "adsorption_energies.csv")
     if path.exists() and not _is_ours(path):
         raise OcdataError(f"{path} holds something other than an earlier export. Choose another -o.")

@@ -1,15 +1,14 @@
 """Structures as extended XYZ, exactly as they are stored."""
 
-import bz2
-import gzip
 import lzma
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
+from ocdata.archives import open_by_suffix
 from ocdata.calculations.result import CorruptResult
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.results import ResultStore
@@ -19,10 +18,11 @@ from ocdata.dataset.selection import frame_ids
 from ocdata.errors import OcdataError, unknown
 from ocdata.files import replacing
 from ocdata.frames import Frames
+from ocdata.leases import exclusive
+from ocdata.progress import Progress, silent
 from ocdata.structures.system import SystemInfo
 
 CHOICES = ("initial", "relaxed", "frames")
-_OPENERS: dict[str, Callable[..., IO[str]]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 
 
 @dataclass
@@ -41,20 +41,23 @@ def export_xyz(
     what: str = "relaxed",
     *,
     level: str | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> XyzExport:
     """Write the systems as drawn ("initial"), the last frame of each relaxation, or every frame."""
-    campaign = campaign if isinstance(campaign, Campaign) else Campaign.open(campaign)
+    campaign = Campaign.open(campaign)
     if (what := what.lower()) not in CHOICES:
         raise unknown("choice of structures", what, CHOICES)
     report = XyzExport(Path(output))
-    opener = _OPENERS.get(report.path.suffix.lower(), open)
-    _refuse_to_overwrite(report.path, opener)
+    _refuse_to_overwrite(report.path)
     if what == "initial":
         texts = _initial(campaign)
     else:
         texts = _calculated(campaign, campaign.choose_level(level), what == "frames", report, progress)
-    with replacing(report.path) as temporary, opener(temporary, "wt", encoding="utf-8") as stream:
+    with (
+        exclusive(report.path),
+        replacing(report.path) as temporary,
+        open_by_suffix(temporary, "wt", encoding="utf-8") as stream,
+    ):
         for text in texts:
             stream.write(text)
             report.structures += 1
@@ -65,12 +68,12 @@ def export_xyz(
     return report
 
 
-def _refuse_to_overwrite(path: Path, opener: Callable[..., IO[str]]) -> None:
+def _refuse_to_overwrite(path: Path) -> None:
     if path.is_dir():
         raise OcdataError(f"{path} is a folder. Give -o the name of a file, such as {path / 'out.extxyz'}.")
     if path.exists() and path.stat().st_size:
         try:
-            with opener(path, "rt", encoding="utf-8", errors="replace") as stream:
+            with open_by_suffix(path, "rt", encoding="utf-8", errors="replace") as stream:
                 ours = " system_id=" in stream.read(4096)
         except (OSError, EOFError, lzma.LZMAError):
             ours = False
@@ -95,7 +98,7 @@ def _calculated(
     store: ResultStore,
     every: bool,
     report: XyzExport,
-    progress: Callable[[int, int], None],
+    progress: Progress,
 ) -> Iterator[str]:
     survey = store.survey()
     report.level, report.energy_kind, report.corrupt = store.level.id, store.level.energy_kind, survey.corrupt

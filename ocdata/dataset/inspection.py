@@ -1,6 +1,5 @@
 """Summarise a dataset, ours or anyone's, and verify it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from ocdata.dataset.manifest import CARD, MANIFEST, Card, Manifest, read_descrip
 from ocdata.dataset.reader import Dataset, find_datasets, open_dataset
 from ocdata.errors import OcdataError
 from ocdata.files import file_digest
+from ocdata.progress import Progress, silent
 
 # Of a larger split this many entries are read, evenly spread, unless all are asked for.
 SAMPLED_ENTRIES = 5000
@@ -42,7 +42,7 @@ class Inspection:
 def inspect_dataset(
     path: Path | str,
     every_entry: bool = False,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Inspection:
     """`path` is an export, any folder with splits under it, one split, or one file."""
     path = Path(path)
@@ -88,7 +88,7 @@ def inspect_dataset(
 
 
 def _summary(
-    dataset: Dataset, name: str, every_entry: bool, problems: list[str], progress: Callable[[int, int], None]
+    dataset: Dataset, name: str, every_entry: bool, problems: list[str], progress: Progress
 ) -> SplitSummary:
     from ase.data import chemical_symbols
 

@@ -1,8 +1,14 @@
 """One entry of a dataset, as every reader returns it."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-from ocdata.frames import Array
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ocdata.frames import Array, make_atoms
+
+if TYPE_CHECKING:
+    from ase import Atoms
 
 
 @dataclass(slots=True, eq=False)
@@ -20,3 +26,8 @@ class Sample:
     forces: Array | None = None  # [N, 3] raw, S2EF only
     relaxed_positions: Array | None = None  # [N, 3] IS2RE only
     initial_energy: float | None = None  # IS2RE only
+
+    def atoms(self, positions: Array | None = None) -> Atoms:
+        """The structure with its tags and constraints, at its own positions or at others."""
+        positions = self.positions if positions is None else positions
+        return make_atoms(self.numbers, positions, self.cell, self.tags, self.fixed)

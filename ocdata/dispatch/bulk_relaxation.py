@@ -1,6 +1,6 @@
 """Fit the lattices of bulks to a level of theory, before surfaces are cut from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ocdata.calculations.result import Result
@@ -10,6 +10,7 @@ from ocdata.campaign.plan import Plan
 from ocdata.dispatch.local import run_locally
 from ocdata.dispatch.workflow_files import write_workflows
 from ocdata.errors import OcdataError
+from ocdata.progress import Progress, silent
 from ocdata.structures.bulks import Bulk, find_bulk, shipped_bulks
 from ocdata.structures.own_bulks import make_bulk
 
@@ -26,7 +27,7 @@ def relax_bulks(
     ids: Sequence[str] = (),
     queue: bool = False,
     jobs: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> BulkReport:
     """Relax the bulks named, or all the campaign's own. Each takes its original's place, or is dropped.
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from ocdata.calculations.gas import gas_molecule
 from ocdata.campaign.folder import MARKER, Campaign
 from ocdata.dispatch.cluster_files import QADAPTER_FILE
-from ocdata.dispatch.launchpad import connected, read_yaml
+from ocdata.dispatch.launchpad import connected, find_launchpad, read_yaml
 from ocdata.dispatch.shift import walltime_seconds
 from ocdata.engines.base import Engine, Job
 from ocdata.engines.catalog import load_engine
@@ -36,8 +36,19 @@ class _Skipped(Exception):
     """Says why a check does not apply."""
 
 
-def examine(path: Path, engine_name: str, launchpad: Path | None, trial: bool = True) -> Iterator[Finding]:
-    """With no campaign in `path` yet, the machine is checked for the default settings."""
+def doctor(
+    campaign: Path | str = "campaign",
+    engine: str = "vasp",
+    *,
+    launchpad: Path | str | None = None,
+    trial: bool = True,
+) -> list[Finding]:
+    """With no campaign in that folder yet, the machine is checked for the default settings."""
+    path = Path(campaign)
+    return list(_examine(path, engine, Path(launchpad) if launchpad else find_launchpad(path), trial))
+
+
+def _examine(path: Path, engine_name: str, launchpad: Path | None, trial: bool) -> Iterator[Finding]:
     campaign = Campaign.prepare(path)
     engine, machine = load_engine(campaign.settings.engine(engine_name)), load_machine(path)
     yield Finding(

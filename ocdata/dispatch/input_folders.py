@@ -1,6 +1,5 @@
 """VASP folders for users who dispatch the calculations themselves."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from ocdata.campaign.folder import Campaign
 from ocdata.campaign.plan import Plan
 from ocdata.errors import OcdataError
 from ocdata.leases import exclusive
+from ocdata.progress import Progress, silent
 
 
 class InputsReport(NamedTuple):
@@ -17,13 +17,14 @@ class InputsReport(NamedTuple):
 
 
 def write_inputs(
-    campaign: Campaign,
-    output: Path,
-    potcars: Path | None = None,
+    campaign: Campaign | Path | str,
+    output: Path | str,
+    potcars: Path | str | None = None,
     new_level: bool = False,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> InputsReport:
     """One folder for each slab, adslab and reference molecule that has no finished VASP relaxation."""
+    campaign, output = Campaign.open(campaign), Path(output)
     if output.exists() and not output.is_dir():
         raise OcdataError(f"{output} is a file. Name a folder with -o.")
     if next(campaign.systems.infos(), None) is None:
@@ -33,5 +34,5 @@ def write_inputs(
     with exclusive(output):
         for done, task in enumerate(plan.tasks(due)):
             progress(done, len(due))
-            written += write_folder(task, output, potcars)
+            written += write_folder(task, output, Path(potcars) if potcars else None)
     return InputsReport(written, len(due) - written)

@@ -1,13 +1,14 @@
 """Run a campaign's unfinished tasks on this machine."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
+from more_itertools import always_iterable
 
 from ocdata.calculations.run import Limits
 from ocdata.calculations.task import KINDS, Task
@@ -17,6 +18,7 @@ from ocdata.dispatch.worker import Outcome, State, execute
 from ocdata.engines.machine import Machine, load_machine
 from ocdata.errors import unknown
 from ocdata.processes import available_cores, new_pool, stop_pool
+from ocdata.progress import Progress, silent
 
 _BYTES_PER_WORKER = 2 * 2**30  # CHGNet on a large slab
 _DIED = "Its worker process died, perhaps for lack of memory. Run again to carry on, with fewer --jobs if so."
@@ -30,7 +32,7 @@ class RunReport:
 
 
 def run(
-    campaign: Path | str = "campaign",
+    campaign: Campaign | Path | str = "campaign",
     engine: str = "chgnet",
     *,
     only: Collection[str] = KINDS,
@@ -39,7 +41,7 @@ def run(
     new_level: bool = False,
 ) -> RunReport:
     """Run a campaign's unfinished tasks. `max_steps` pauses each relaxation at that many frames in all."""
-    kinds = [only] if isinstance(only, str) else only
+    kinds = list(always_iterable(only))
     return run_locally(Plan(Campaign.open(campaign), engine, new_level), kinds, jobs, max_steps)
 
 
@@ -48,7 +50,7 @@ def run_locally(
     only: Collection[str] = KINDS,
     jobs: int | None = None,
     max_steps: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
     ids: Collection[str] | None = None,
 ) -> RunReport:
     """Run what is unfinished, or just `ids`, and the follow-ups that arise. Failures are tried again."""

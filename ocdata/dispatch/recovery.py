@@ -19,7 +19,7 @@ from ocdata.leases import LEASE_SECONDS, holder
 _LOCK_SECONDS = 3  # FireWorks holds a workflow's lock for milliseconds
 
 
-def recover(launchpad: LaunchPad, campaign_id: str) -> Counter[str]:
+def settle_campaign(launchpad: LaunchPad, campaign_id: str) -> Counter[str]:
     """Collect a campaign's offline runs, then settle its lost and failed Fireworks. Counts what was done."""
     ours = {"spec.ocdata.campaign": campaign_id}
     done: Counter[str] = Counter()

@@ -1,31 +1,28 @@
-"""Queue a campaign's tasks in bulk, and say how the queue stands."""
+"""Queue a campaign's tasks in bulk."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection
 from datetime import UTC, datetime
-from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
+
+from more_itertools import chunked
 
 from ocdata.calculations.task import Task
-from ocdata.campaign.folder import Campaign
 from ocdata.campaign.plan import Plan, planned
 from ocdata.campaign.results import Survey
 from ocdata.campaign.systems import BATCH_SIZE
 from ocdata.dispatch.launchpad import LIVE_STATES, make_ready
-from ocdata.dispatch.queue_view import queue_view
-from ocdata.dispatch.workflow_files import engine_of_files, firework_spec
-from ocdata.errors import OcdataError
+from ocdata.dispatch.workflow_files import firework_spec
 from ocdata.leases import exclusive
+from ocdata.progress import Progress, silent
 from ocdata.structures.system import System
 
 if TYPE_CHECKING:
     from fireworks import LaunchPad
 
-Item = TypeVar("Item")
 
-
-def submit(plan: Plan, launchpad: LaunchPad, progress: Callable[[int, int], None] = lambda *_: None) -> int:
+def queue_tasks(plan: Plan, launchpad: LaunchPad, progress: Progress = silent) -> int:
     """Queue every due task that has neither a result nor a live Firework. Returns how many.
 
     One batch of systems is in memory at a time, and a killed call is finished by the next.
@@ -39,31 +36,20 @@ def submit(plan: Plan, launchpad: LaunchPad, progress: Callable[[int, int], None
         due = plan.due(planned(campaign, plan.store, plan.level, survey_for_follow_ups, infos), survey)
         count = 0
         # Requested tasks come in one piece, so this can be many more than a batch.
-        missing = [key for ids in _batches(due) for key in without_firework(launchpad, *group, ids)]
-        for tasks in _batches(plan.tasks(missing, systems)):
+        missing = [
+            key for ids in chunked(due, BATCH_SIZE) for key in without_firework(launchpad, *group, ids)
+        ]
+        for tasks in chunked(plan.tasks(missing, systems), BATCH_SIZE):
             count += _insert(launchpad, tasks)
         return count
 
     with exclusive(campaign.path / "queue"):
         group, survey = (campaign.id, plan.level.id), plan.store.survey()
         total = sum(1 for _ in campaign.systems.infos())
-        for systems in _batches(campaign.systems.select()):
+        for systems in chunked(campaign.systems.select(), BATCH_SIZE):
             added += add(systems, Survey())
             progress(seen := seen + len(systems), total)
         return added + add([], survey)
-
-
-def queued_engine(campaign: Campaign, launchpad: LaunchPad) -> str:
-    """The engine that a user means who names none: that of the queue, else of the workflow files, else VASP.
-
-    Not that of the results, which may come from a quick local try with a cheap one.
-    """
-    levels = queue_view(launchpad, campaign.id).levels
-    specs = (campaign.store(level).engine for level in levels if campaign.store(level).exists())
-    names = sorted({spec.name for spec in specs if spec})
-    if len(names) > 1:
-        raise OcdataError(f"The queue holds this campaign for {' and '.join(names)}. Choose with --engine.")
-    return names[0] if names else engine_of_files(campaign.path) or "vasp"
 
 
 def without_firework(launchpad: LaunchPad, campaign_id: str, level: str, ids: Collection[str]) -> list[str]:
@@ -111,9 +97,3 @@ def _insert(launchpad: LaunchPad, tasks: list[Task]) -> int:
         for number, task in numbered
     )
     return len(tasks)
-
-
-def _batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(islice(remaining, BATCH_SIZE)):
-        yield batch

@@ -19,6 +19,8 @@ from ocdata.leases import exclusive
 FOLDER = "fireworks"
 # Users' databases hold this name, so it can never change.
 FIRETASK = "{{ocdata.dispatch.firetask.RunTask}}"
+# Without -m it submits jobs without limit; without --nlaunches it leaves before the follow-ups come.
+QLAUNCH = "qlaunch rapidfire -m 50 --nlaunches infinite"
 _OURS = re.compile(r"[\w.-]+\.[0-9a-f]{8}\.json")
 
 
@@ -73,11 +75,7 @@ def engine_of_files(campaign_path: Path) -> str | None:
 
 def next_steps(campaign_path: Path) -> list[str]:
     """The stock FireWorks commands that run the workflow files."""
-    return [
-        f"lpad add --dir {shlex.quote(str(campaign_path / FOLDER))}",
-        # Without -m it submits jobs without limit; without --nlaunches it leaves before the follow-ups come.
-        "qlaunch rapidfire -m 50 --nlaunches infinite",
-    ]
+    return [f"lpad add --dir {shlex.quote(str(campaign_path / FOLDER))}", QLAUNCH]
 
 
 def _clear_away(path: Path) -> None:

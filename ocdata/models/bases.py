@@ -1,7 +1,7 @@
 """Functions of distance and angle."""
 
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -86,6 +86,7 @@ def envelope(scaled: Tensor, exponent: int) -> Tensor:
 @cache
 def bessel_table(orders: int, roots: int, intervals: int) -> Array:
     """[knots, orders × roots] the spherical Bessel functions that vanish at 1, each of unit norm."""
+    from scipy.optimize import brentq
     from scipy.special import spherical_jn
 
     knots = Interpolation.knots(1.0, intervals)
@@ -93,19 +94,11 @@ def bessel_table(orders: int, roots: int, intervals: int) -> Array:
     columns = []
     for order in range(orders):
         if order:  # the zeros of one order lie between those of the order before
-            zeros = _bisect(lambda x, order=order: spherical_jn(order, x), zeros[:-1], zeros[1:])
+            zeros = np.array([brentq(partial(spherical_jn, order), *ends) for ends in pairwise(zeros)])
         values = spherical_jn(order, np.abs(knots)[:, None] * zeros[:roots])
         values[knots < 0] *= (-1) ** order
         columns.append(values * np.sqrt(2) / np.abs(spherical_jn(order + 1, zeros[:roots])))
     return np.concatenate(columns, axis=1)
-
-
-def _bisect(function: Callable[..., Array], low: Array, high: Array) -> Array:
-    for _ in range(50):
-        middle = (low + high) / 2
-        same_side = function(middle) * function(low) > 0
-        low, high = np.where(same_side, middle, low), np.where(same_side, high, middle)
-    return low
 
 
 def legendre(cosines: Tensor, mask: Tensor, orders: int) -> Tensor:

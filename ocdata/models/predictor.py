@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from more_itertools import constrained_batches
 
 from ocdata.errors import OcdataError
 from ocdata.frames import Array, EnergyKind
@@ -18,7 +19,13 @@ from ocdata.models.model import Model
 if TYPE_CHECKING:
     from ase import Atoms
 
-Item = TypeVar("Item")
+
+class _HasAtoms(Protocol):
+    @property
+    def numbers(self) -> Array: ...
+
+
+Item = TypeVar("Item", bound=_HasAtoms)
 
 
 class Prediction(NamedTuple):
@@ -26,18 +33,9 @@ class Prediction(NamedTuple):
     forces: Array | None  # [N, 3] eV/Å, raw: those on fixed atoms are not zeroed; None for IS2RE
 
 
-def in_passes(items: Iterable[Item], size: Callable[[Item], int], limit: int) -> Iterator[list[Item]]:
-    """Runs of `items` whose sizes sum to at most `limit`, or else of one item."""
-    run: list[Item] = []
-    total = 0
-    for item in items:
-        if run and total + size(item) > limit:
-            yield run
-            run, total = [], 0
-        run.append(item)
-        total += size(item)
-    if run:
-        yield run
+def in_passes(structures: Iterable[Item], atoms: int) -> Iterator[Sequence[Item]]:
+    """Runs of structures with at most that many `atoms` together, or else of one structure."""
+    return constrained_batches(structures, atoms, get_len=lambda each: len(each.numbers), strict=False)
 
 
 class Predictor:
@@ -85,7 +83,7 @@ class Predictor:
 
     def stream(self, structures: Iterable[Structure], forces: bool = True) -> Iterator[Prediction]:
         """As a call, but lazily, so that memory stays flat."""
-        for batch in in_passes(structures, lambda structure: len(structure.numbers), self.atoms_per_pass):
+        for batch in in_passes(structures, self.atoms_per_pass):
             self.check_elements(np.unique(np.concatenate([structure.numbers for structure in batch])))
             training = self.model.training
             try:

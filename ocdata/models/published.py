@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ocdata.errors import OcdataError
-from ocdata.frames import EnergyKind
+from ocdata.frames import LARGEST_ADSORPTION_ENERGY, EnergyKind
 from ocdata.models.model import Model
 from ocdata.models.recipes import Architecture
 
@@ -15,7 +15,6 @@ OC20_ELEMENTS = (
     "H C N Na Al Si P S Cl K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag "
     "Cd In Sn Sb Te Cs Hf Ta W Re Os Ir Pt Au Hg Tl Pb Bi B O"
 )
-_LARGEST_ADSORPTION_ENERGY = 10.0  # eV; OC20 holds no label beyond it
 
 
 def from_published(content: dict[str, Any], file: Path) -> Model:
@@ -103,7 +102,7 @@ def _energy_kind(config: dict[str, Any], model: Model) -> EnergyKind:
     if unlearnt or _find(config, "energy_coefficient") == 0:
         return "none"
     marked = _find(config, "train_on_oc20_total_energies") or _find(config, "total_energy")
-    referenced = model.element_energies.any() or abs(model.energy_offset) > _LARGEST_ADSORPTION_ENERGY
+    referenced = model.element_energies.any() or abs(model.energy_offset) > LARGEST_ADSORPTION_ENERGY
     return "total" if marked or referenced or "oc22_lmdb" in repr(config) else "adsorption"
 
 

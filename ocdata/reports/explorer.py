@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from ocdata.campaign.folder import Campaign
 from ocdata.dataset.anomalies import ANOMALIES, relaxation_anomalies
 from ocdata.dataset.energies import EnergyRow
 from ocdata.files import stable_fraction
+from ocdata.progress import Progress
 from ocdata.reports.levels import LevelView
 from ocdata.reports.scenes import relaxation_scene, structure_scene
 
@@ -48,7 +49,7 @@ def examine(
     hidden: Mapping[str, bool],
     size: int,
     included: Collection[str],
-    progress: Callable[[int, int], None],
+    progress: Progress,
 ) -> Examined:
     """Read `size` random relaxations and the `included` ones. Any room left shows unrelaxed systems."""
     started = [row for row in rows if row.frames and not hidden[row.info.split]]

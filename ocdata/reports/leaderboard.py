@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +14,7 @@ from ocdata.campaign.plan import Plan
 from ocdata.dataset.tables import write_csv
 from ocdata.errors import OcdataError
 from ocdata.files import digest, file_digest, visible_names, write_atomic
+from ocdata.progress import Progress, silent
 from ocdata.reports import pages
 from ocdata.reports.submissions import Score, score_submission
 from ocdata.schema import read_toml
@@ -61,7 +62,7 @@ def add_submission(
     name: str | None = None,
     *,
     plan: Plan | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Entry:
     """Score a submission and keep the entry. The same file under the same name is kept once.
 

@@ -1,7 +1,7 @@
 """The campaign report: one HTML page that works offline."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from ocdata.dataset.energies import NOT_RUN, EnergyRow, as_corrupt
 from ocdata.dataset.export import withheld_labels_path
 from ocdata.errors import OcdataError
 from ocdata.files import write_atomic
+from ocdata.progress import Progress, silent
 from ocdata.reports import pages
 from ocdata.reports.distributions import energy_distribution, force_distribution
 from ocdata.reports.explorer import RELAXED, examine, table_columns
@@ -44,7 +45,7 @@ def build_report(
     sample: int = SAMPLE,
     include: Sequence[str] = (),
     withhold_test_labels: bool | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Report:
     """Write `output`, by default report.html in the campaign.
 
@@ -52,7 +53,7 @@ def build_report(
     Frames are read for `sample` random systems and for those whose ids are in `include`.
     Test labels are left off by default if the campaign's export withholds them.
     """
-    campaign = campaign if isinstance(campaign, Campaign) else Campaign.open(campaign)
+    campaign = Campaign.open(campaign)
     path = Path(output or campaign.path / "report.html")
     pages.check_replaceable(path)
     if sample < 0 or len(include) > MAX_INCLUDED:

@@ -1,17 +1,19 @@
 """How error falls with more data, a larger model, or MD and rattled frames (the paper's Figures 4, 6 and 7,
 and its Table 11)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from more_itertools import always_iterable
 
 from ocdata.dataset.tables import write_csv
 from ocdata.errors import OcdataError, unknown
 from ocdata.files import write_atomic
 from ocdata.models.recipes import load_recipe, split_model_name, task_name
+from ocdata.progress import Progress, silent
 from ocdata.reports.figures import as_png
 from ocdata.reports.scaling_plots import Fit, Point, fit_power_laws, scaling_figure
 from ocdata.schema import merged, read_toml
@@ -59,7 +61,7 @@ def scaling_study(
     seed: int = 0,
     device: str = "auto",
     jobs: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Scaling:
     """Train each model at each point, and write a picture and a table into `output`.
 
@@ -68,13 +70,14 @@ def scaling_study(
     With `relaxations`, each model also relaxes that many systems of each validation subsplit, for ADwT.
     """
     data, output, task, vary = Path(data), Path(output), task_name(task), vary.lower()
+    sizes, validation = list(always_iterable(sizes)), list(always_iterable(validation))
     if vary not in STUDIES:
         raise unknown("thing to vary", vary, STUDIES)
     if (subsets and vary != "data") or (len(sizes) > 1 and vary != "model"):
         raise OcdataError(
             "A study varies one thing: --subsets go with --vary data, several --sizes with model."
         )
-    models = list(dict.fromkeys(models))
+    models = list(dict.fromkeys(always_iterable(models)))
     if not models or any(split_model_name(model)[1] for model in models):
         raise OcdataError("Name at least one model, and give its size with --sizes.")
     trials = _trials(data, task, vary, sizes, subsets, list(map(Path, validation)), overrides or {})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from ocdata.archives import npz_bytes
 from ocdata.campaign.folder import MARKER, Campaign
 from ocdata.dataset.reader import SUFFIXES, open_dataset
 from ocdata.errors import OcdataError
-from ocdata.files import replacing, write_atomic
-from ocdata.frames import Array, make_atoms
+from ocdata.files import write_atomic
+from ocdata.frames import Array
 from ocdata.processes import available_cores, parallel_map
+from ocdata.progress import Progress, silent
 from ocdata.reports.graph_kernel import KernelSettings, build_graph, kernel_block
 from ocdata.structures.reading import read_structures
 
@@ -29,7 +31,6 @@ FORMAT_VERSION = 1
 POOL, MAX_SYSTEMS = 10_000, 10_000
 _BLOCK = 125  # graphs a side: large enough that building them again in each block costs little
 Item = TypeVar("Item")
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def similarity_matrix(
     structures: Sequence[Atoms],
     settings: KernelSettings | None = None,
     jobs: int | None = None,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Array:
     """[N, N] the normalised graph kernel: 1 for structures that are alike, towards 0 for unlike ones."""
     settings = settings or KernelSettings()
@@ -72,7 +73,7 @@ def mean_pairwise_similarity(
     seed: int = 0,
     settings: KernelSettings | None = None,
     jobs: int | None = None,
-    progress: Progress = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Similarity:
     """The mean over `repeats` draws of `systems` structures from a pool of up to 10,000.
 
@@ -102,8 +103,7 @@ def mean_pairwise_similarity(
         if matrix is None:
             matrix = similarity_matrix(drawn, settings, jobs, overall).astype(np.float32)
             if kept:
-                with replacing(kept) as temporary:
-                    np.savez(temporary, format=FORMAT_VERSION, matrix=matrix)
+                write_atomic(kept, npz_bytes({"format": FORMAT_VERSION, "matrix": matrix}))
         means.append(float(matrix[np.triu_indices(systems, 1)].mean(dtype=float)))
         if picture and len(means) == 1:
             from ocdata.reports.figures import as_png, matrix_figure
@@ -141,9 +141,7 @@ def _pool(
         path = Path(source)
         if not path.is_file() or path.suffix in SUFFIXES:
             dataset = open_dataset(path)
-            samples = map(dataset.__getitem__, _indices(len(dataset), POOL, random))
-            pool = [make_atoms(s.numbers, s.positions, s.cell, s.tags, s.fixed) for s in samples]
-            return pool, len(dataset)
+            return [dataset[index].atoms() for index in _indices(len(dataset), POOL, random)], len(dataset)
         source = read_structures(path)
     return _draw(source, POOL, random), len(source)
 

@@ -1,7 +1,7 @@
 """Check a submission against test labels, and score it."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,6 +14,7 @@ from ocdata.dataset.reader import Dataset, open_dataset
 from ocdata.dataset.sample import Sample
 from ocdata.errors import OcdataError
 from ocdata.frames import Array, make_atoms
+from ocdata.progress import Progress, silent
 from ocdata.reports.submission_file import VECTORS, Submission, open_submission
 from ocdata.structures.splits import SUBSPLITS
 from ocdata.training import metrics
@@ -41,7 +42,7 @@ def score_submission(
     labels: Path | str,
     *,
     plan: Plan | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Score:
     """`labels` is an export whose test splits have labels. The task follows from the file's arrays.
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from more_itertools import always_iterable
+
 from ocdata.calculations.task import task_id
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.own_structures import OwnStructures
@@ -18,6 +20,7 @@ from ocdata.dispatch.workflow_files import write_workflows
 from ocdata.errors import OcdataError
 from ocdata.files import digest, publish
 from ocdata.processes import parallel_map
+from ocdata.progress import Progress, silent
 from ocdata.schema import validate
 from ocdata.screening.pairs import PairRecord, PairWork, search_pair, searching_calculator
 from ocdata.screening.ranking import VERIFY_STEP, Minimum, ranking, write_ranking
@@ -30,7 +33,7 @@ MAX_PAIRS = 100_000
 # A campaign that begins with a screen is for energies, not for a training set.
 _NEW_CAMPAIGN = {"splits": {"scheme": "random"}, "md": {"share": 0}, "rattle": {"share": 0}}
 Pair = tuple[Slab, Adsorbate]
-Progress = Callable[[str], AbstractContextManager[Callable[[int, int], None]]]
+Stages = Callable[[str], AbstractContextManager[Progress]]  # called with the name of each stage
 
 
 @dataclass
@@ -65,7 +68,7 @@ def screen(
     output: Path | str | None = None,
     settings: Mapping[str, Any] | None = None,
     jobs: int = 1,
-    progress: Progress = lambda label: nullcontext(lambda done, total: None),
+    progress: Stages = lambda label: nullcontext(silent),
 ) -> Screening:
     """Search every surface of `bulks`, and each of `slabs`, for the minima of each adsorbate.
 
@@ -127,7 +130,7 @@ def _pairs(campaign: Campaign, millers: Sequence[Sequence[int]], **names: Sequen
     filters = {"elements", "max_atoms", "element_weights"}
     values = campaign.settings.sampling.model_dump(exclude=filters) | {"millers": millers}
     for key, given in names.items():
-        values[key] = list(map(str, [given] if isinstance(given, str | Path) else given))
+        values[key] = list(map(str, always_iterable(given)))
     selection = Selection(OwnStructures(campaign), validate(SamplingSettings, values, "The options"))
     pairs: list[Pair] = []
     for pair in selection.population.combinations():
@@ -159,7 +162,7 @@ def _search_all(
     pairs: Mapping[str, Pair],
     settings: SearchSettings,
     jobs: int,
-    progress: Callable[[int, int], None],
+    progress: Progress,
 ) -> list[PairRecord]:
     paths = {key: plan.store.folder / "searches" / f"{key}.json" for key in pairs}
     todo = [key for key, path in paths.items() if not path.exists()]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ocdata.archives import npz_bytes
 from ocdata.errors import OcdataError, unknown
 from ocdata.files import digest, shipped
 from ocdata.frames import Array
@@ -98,9 +98,7 @@ class BulkTable:
             raise OcdataError(f"{path} is corrupt ({error}). Restore it from a copy.") from None
 
     def to_bytes(self) -> bytes:
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, allow_pickle=False, **self.columns)
-        return buffer.getvalue()
+        return npz_bytes(self.columns, compressed=True)
 
     def __len__(self) -> int:
         return len(self.ids)

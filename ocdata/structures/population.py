@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 from ase.data import chemical_symbols
+from more_itertools import always_iterable
 
 from ocdata.errors import OcdataError, unknown
 from ocdata.structures.adsorbates import Adsorbate
@@ -19,6 +20,7 @@ _KINDS = ("one element", "two elements", "three or more elements")
 
 def element_symbols(names: Sequence[str]) -> tuple[str, ...]:
     """Element symbols in their proper case and in order."""
+    names = list(always_iterable(names))
     for name in names:
         if name.capitalize() not in chemical_symbols[1:]:
             raise unknown("element", name, chemical_symbols[1:], "Give symbols, such as Cu,Pd.")

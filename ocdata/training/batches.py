@@ -99,9 +99,7 @@ class Steps:
                 if self.ranks > 1
                 else places
             )
-            passes = in_passes(
-                self.entries.read(share), lambda sample: len(sample.numbers), self.atoms_per_pass
-            )
+            passes = in_passes(self.entries.read(share), self.atoms_per_pass)
             return Step([make_pass(samples, self.recipe) for samples in passes], len(places))
         except OcdataError as error:  # raised in a loader, it would come back with a traceback in its text
             return error

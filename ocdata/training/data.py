@@ -13,7 +13,7 @@ from ocdata.dataset.reader import Dataset, dataset_files, open_dataset
 from ocdata.dataset.sample import Sample
 from ocdata.errors import OcdataError, unknown
 from ocdata.files import digest, stable_fraction, visible_names
-from ocdata.frames import Array, EnergyKind
+from ocdata.frames import LARGEST_ADSORPTION_ENERGY, Array, EnergyKind
 from ocdata.structures.splits import SPLITS
 from ocdata.training.order import Shuffle
 
@@ -21,7 +21,6 @@ SOURCES = {"relax": "train", "md": "train_md", "rattled": "train_rattled"}
 HELD_OUT = "held_out"
 _HELD_OUT_SHARE = 0.1
 _MAX_TO_HOLD_OUT_FROM = 5_000_000
-_LARGEST_ADSORPTION_ENERGY = 10.0  # eV
 _BLOCK = 4096
 
 
@@ -126,7 +125,7 @@ def energy_kind_of(dataset: Dataset, stated: str | None = None) -> EnergyKind | 
     energies = [abs(s.energy) for s in Entries([dataset]).at_most(100, "kind") if s.energy is not None]
     if not energies:
         return None
-    return "adsorption" if np.median(energies) <= _LARGEST_ADSORPTION_ENERGY else "total"
+    return "adsorption" if np.median(energies) <= LARGEST_ADSORPTION_ENERGY else "total"
 
 
 def open_training_data(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,9 @@ import numpy as np
 from ocdata.campaign.plan import Plan
 from ocdata.dataset.reader import Dataset, open_dataset
 from ocdata.errors import OcdataError
-from ocdata.frames import EnergyKind, make_atoms
+from ocdata.frames import EnergyKind
 from ocdata.models.predictor import Predictor
+from ocdata.progress import Progress, silent
 from ocdata.training import metrics, runs
 from ocdata.training.batches import labels
 from ocdata.training.data import Entries, energy_kind_of, is_split
@@ -41,7 +42,7 @@ def evaluate(
     splits: Sequence[str] = ("val",),
     limit: int | None = None,
     energy: str | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Evaluation:
     """Score a model on its own task, beside the medians of its training labels."""
     predictor = Predictor(model.model if isinstance(model, Predictor) else model, allow_unseen=True)
@@ -125,7 +126,7 @@ def evaluate_relaxations(
             )
             tallies.append(metrics.score_distances(distances))
             if checks:
-                images = {s.sid: make_atoms(s.numbers, p, s.cell, s.tags, s.fixed) for s, p, _ in each}
+                images = {s.sid: s.atoms(p) for s, p, _ in each}
                 tallies[-1] += checks.score(images, distances)
         if with_energies:
             truth = np.array(labels(samples, "energy"))

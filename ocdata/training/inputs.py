@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from more_itertools import always_iterable
 
 from ocdata.dataset.reader import SUFFIXES, Dataset, open_dataset
 from ocdata.dataset.sample import Sample
@@ -67,7 +68,7 @@ def find_splits(data: Path, task: str, wanted: Sequence[str]) -> dict[str, Path]
             f"{folder} holds no dataset. Name an export, one split of LMDB, or structure files."
         )
     found: dict[str, Path] = {}
-    for name in map(str.lower, wanted):
+    for name in map(str.lower, always_iterable(wanted)):
         chosen = {name: folder / name} if name in present else {}
         if name in ("val", "test"):
             chosen = stage_splits(folder, name)
@@ -83,7 +84,7 @@ def find_splits(data: Path, task: str, wanted: Sequence[str]) -> dict[str, Path]
 
 
 def open_sources(
-    paths: Iterable[Path | str],
+    paths: Iterable[Path | str] | Path | str,
     task: str,
     splits: Sequence[str],
     architecture: Architecture,
@@ -93,7 +94,7 @@ def open_sources(
     sources: dict[str, Source] = {}
     samples: list[Sample] = []
     names: list[str] = []
-    for path in dict.fromkeys(map(Path, paths)):
+    for path in dict.fromkeys(map(Path, always_iterable(paths))):
         if path.is_file() and not path.name.endswith(SUFFIXES):
             images = read_structures(path)
             for number, atoms in enumerate(images):

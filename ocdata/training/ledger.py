@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ocdata.archives import npz_bytes
 from ocdata.errors import OcdataError
 from ocdata.files import visible_names, write_atomic
 from ocdata.frames import Array
@@ -74,9 +74,7 @@ class Ledger:
             arrays[field] = np.concatenate(column) if field in _PER_ATOM else np.array(column)
             if field in _PER_ATOM:
                 arrays[f"{field}_ends"] = np.cumsum(list(map(len, column)))
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **arrays)
-        write_atomic(self.folder / f"{answers[0].place:010}.npz", buffer.getvalue())
+        write_atomic(self.folder / f"{answers[0].place:010}.npz", npz_bytes(arrays))
 
     def _read(self, name: str, fields: list[str]) -> dict[str, Array]:
         try:

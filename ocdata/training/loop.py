@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -19,6 +19,7 @@ from ocdata.models.checkpoints import BEST, read_checkpoint, save_checkpoint
 from ocdata.models.devices import explaining_memory
 from ocdata.models.model import Model
 from ocdata.models.predictor import Predictor
+from ocdata.progress import Progress
 from ocdata.training.batches import Step, Steps
 from ocdata.training.data import Entries
 from ocdata.training.objective import learning_rate, summed_loss
@@ -35,7 +36,7 @@ _VALIDATION_SHARE = 0.2  # structures scored for each one learnt from
 
 
 @dataclass
-class Progress:
+class State:
     shown: int = 0
     seconds: float = 0.0
     best_error: float = math.inf
@@ -60,7 +61,7 @@ class Trainer:
         optimizer = Soap if recipe.optimizer == "soap" else partial(torch.optim.AdamW, fused=True)
         self.optimizer = optimizer(self.weights, weight_decay=recipe.weight_decay)
         self.total = recipe.epochs * len(steps.entries)
-        self.progress = Progress()
+        self.progress = State()
         affordable = int(_VALIDATION_SHARE * self.total / max(1, sum(map(len, validation.values()))))
         self._validations = min(max(affordable, _VALIDATIONS[0]), _VALIDATIONS[1])
 
@@ -72,9 +73,9 @@ class Trainer:
         content = read_checkpoint(self.folder / LAST)
         self.model.load_state_dict(content["weights"])
         self.optimizer.load_state_dict(content["optimizer"])
-        self.progress = Progress(**content["progress"])
+        self.progress = State(**content["progress"])
 
-    def run(self, deadline: float, loaders: int, report: Callable[[int, int], None]) -> None:
+    def run(self, deadline: float, loaders: int, report: Progress) -> None:
         """Train to the end, or until time.monotonic() passes `deadline`."""
         progress = self.progress
         saved = time.monotonic()

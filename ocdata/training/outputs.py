@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from more_itertools import chunked
 
+from ocdata.archives import add_array
 from ocdata.dataset.formats.extxyz import xyz_frames
 from ocdata.dataset.sample import Sample
 from ocdata.dataset.tables import write_csv
 from ocdata.errors import OcdataError
 from ocdata.files import replacing
-from ocdata.frames import Array, EnergyKind, Frames
+from ocdata.frames import EnergyKind, Frames
 from ocdata.training.inputs import Source
 from ocdata.training.ledger import Answer
 
@@ -94,11 +96,7 @@ def write_submission(path: Path, task: str, answered: Answered, kind: EnergyKind
         replacing(path) as temporary,
         zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
-
-        def add(name: str, array: Array) -> None:
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-
+        add = partial(add_array, archive)
         add(_MARK, np.array(model))
         add("energy_kind", np.array(kind))
         for subsplit, part in zip(subsplit_names([source for source, _ in answered]), answered, strict=True):
@@ -127,7 +125,6 @@ def subsplit_names(sources: Sequence[Source]) -> list[str]:
 
 def _with_samples(answered: Answered) -> Iterator[tuple[Source, Sample, Answer]]:
     for source, answers in answered:
-        remaining = iter(answers)
-        while block := list(islice(remaining, 1000)):
+        for block in chunked(answers, 1000):
             samples = source.read(np.array([answer.place for answer in block]))
             yield from ((source, sample, answer) for sample, answer in zip(samples, block, strict=True))

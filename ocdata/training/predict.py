@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
@@ -16,6 +16,7 @@ from ocdata.files import digest
 from ocdata.frames import Array, EnergyKind
 from ocdata.leases import exclusive
 from ocdata.models.predictor import Predictor
+from ocdata.progress import Progress, silent
 from ocdata.training import outputs
 from ocdata.training.batches import structure_of
 from ocdata.training.inputs import Source, open_sources
@@ -36,12 +37,12 @@ class Predictions:
 
 def predict(
     model: Predictor | Path | str,
-    inputs: Sequence[Path | str],
+    inputs: Sequence[Path | str] | Path | str,
     output: Path | str | None = None,
     *,
     splits: Sequence[str] = ("test",),
     limit: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Predictions:
     """Predict for `inputs`, which are structure files, splits, or exports (of which `splits` are taken).
 

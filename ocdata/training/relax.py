@@ -10,7 +10,7 @@ trajectories/         every frame, if asked for
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -21,9 +21,10 @@ import numpy as np
 from ocdata.dataset.formats.extxyz import xyz_frames
 from ocdata.errors import OcdataError
 from ocdata.files import write_atomic
-from ocdata.frames import Array, EnergyKind, make_atoms
+from ocdata.frames import Array, EnergyKind
 from ocdata.leases import exclusive
 from ocdata.models.predictor import Predictor
+from ocdata.progress import Progress, silent
 from ocdata.training import outputs, runs
 from ocdata.training.inputs import Source, open_sources
 from ocdata.training.lbfgs import Relaxation, relax_batched
@@ -51,7 +52,7 @@ def ledger_of(folder: Path, split: str) -> Ledger:
 
 def relax(
     model: Predictor | Path | str,
-    inputs: Sequence[Path | str],
+    inputs: Sequence[Path | str] | Path | str,
     output: Path | str | None = None,
     *,
     energy_model: Predictor | Path | str | None = None,
@@ -61,7 +62,7 @@ def relax(
     max_steps: int = 200,
     trajectories: bool = False,
     default_output: Path | str = "relaxed",
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> Relaxed:
     """Relax `inputs` with the forces of `model`. `energy_model`, if given, supplies the final energies.
 
@@ -99,7 +100,7 @@ def relax(
             for sample in source.read(places):
                 judge.check_elements(sample.numbers)
                 ids.append(source.id_of(sample))
-                yield make_atoms(sample.numbers, sample.positions, sample.cell, sample.tags, sample.fixed)
+                yield sample.atoms()
 
         for found in relax_batched(images(), mover, fmax, max_steps, 2 * mover.atoms_per_pass, trajectories):
             place, identity = int(places[found.index]), ids[found.index]

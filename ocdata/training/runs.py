@@ -9,7 +9,6 @@ validation.npz    "<subsplit>/energy" and "<subsplit>/force": up to 2,000 rows o
 
 from __future__ import annotations
 
-import io
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -17,8 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ocdata.archives import npz_bytes
 from ocdata.campaign.pins import read_json
 from ocdata.errors import OcdataError
 from ocdata.files import visible_names, write_atomic
@@ -101,9 +99,7 @@ def read_log(folder: Path) -> list[dict[str, Any]]:
 
 
 def write_result(result: TrainingResult, points: Mapping[str, Array]) -> None:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **points)
-    write_atomic(result.folder / POINTS, buffer.getvalue())
+    write_atomic(result.folder / POINTS, npz_bytes(points))
     values = asdict(result) | {"checkpoint": result.checkpoint.name}
     del values["folder"]  # so that a run can be moved
     write_record(result.folder, METRICS, values)

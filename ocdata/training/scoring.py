@@ -69,7 +69,7 @@ def score_samples(
 ) -> Scoring:
     """Score `samples`, which are all or part of a split of `total`."""
     scoring, random = Scoring(), np.random.default_rng(0)
-    for batch in in_passes(samples, lambda sample: len(sample.numbers), _ATOMS_AT_ONCE):
+    for batch in in_passes(samples, _ATOMS_AT_ONCE):
         scored = _score_batch(predictor, batch, medians)
         share = -(-_POINTS_KEPT * len(batch) // total)
         scored.points = {name: random.permutation(points)[:share] for name, points in scored.points.items()}

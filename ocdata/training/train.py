@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from more_itertools import always_iterable
 
 from ocdata.errors import OcdataError
 from ocdata.leases import exclusive
@@ -20,6 +21,7 @@ from ocdata.models.devices import atoms_per_pass as default_atoms_per_pass
 from ocdata.models.devices import cpu_threads
 from ocdata.models.recipes import Recipe
 from ocdata.processes import available_cores
+from ocdata.progress import Progress, silent
 from ocdata.training import runs
 from ocdata.training.batches import Steps
 from ocdata.training.data import open_training_data
@@ -52,7 +54,7 @@ def train(
     device: str = "auto",
     jobs: int | None = None,
     atoms_per_pass: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> runs.TrainingResult:
     """Train `model` (by default SchNet) for `task` (by default S2EF) into `output`.
 
@@ -64,7 +66,13 @@ def train(
     deadline = time.monotonic() + (math.inf if max_seconds is None else max_seconds)
     overrides = {**(overrides or {}), **({} if epochs is None else {"epochs": epochs})}
     request = Request.of(model, task, size, variant, overrides, seed, start_from)
-    found = open_training_data(Path(data), request.task, sources, list(map(Path, validation)), energy)
+    found = open_training_data(
+        Path(data),
+        request.task,
+        list(always_iterable(sources)),
+        list(map(Path, always_iterable(validation))),
+        energy,
+    )
     if subset is not None:
         if not 0 < subset <= len(found.train):
             raise OcdataError(

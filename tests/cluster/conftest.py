@@ -10,7 +10,7 @@ from ocdata.campaign.folder import Campaign
 from ocdata.campaign.plan import Plan
 from ocdata.dispatch import cluster_files
 from ocdata.dispatch.launchpad import LAUNCHPAD_FILE, connected, make_ready
-from ocdata.dispatch.submission import submit
+from ocdata.dispatch.submission import queue_tasks
 from tests.support import services
 from tests.support.campaigns import small_campaign
 from tests.support.vasp import StandIn
@@ -71,7 +71,7 @@ class Site:
         plan = Plan(small_campaign(self.folder / name, count, **settings), engine)
         if queued:
             with self.launchpad() as launchpad:
-                submit(plan, launchpad)
+                queue_tasks(plan, launchpad)
         return plan
 
     def states(self):

@@ -82,10 +82,10 @@ def test_submit_adds_each_task_once_across_batches_and_calls(site, monkeypatch):
     plan = site.campaign(count=10, engine=EMT)
     assert [name for name, _ in site.states()] == sorted(plan.unfinished())
     with site.launchpad() as launchpad:
-        assert submission.submit(plan, launchpad) == 0
+        assert submission.queue_tasks(plan, launchpad) == 0
         assert submission.queued_engine(plan.campaign, launchpad) == EMT
         launchpad.fireworks.delete_many({"fw_id": {"$gt": 12}})
-        assert submission.submit(plan, launchpad) == len(plan.unfinished()) - 12
+        assert submission.queue_tasks(plan, launchpad) == len(plan.unfinished()) - 12
 
 
 def test_a_task_that_no_job_is_long_enough_for_fails(tmp_path, monkeypatch):

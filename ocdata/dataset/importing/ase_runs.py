@@ -8,7 +8,7 @@ from ase import Atoms
 
 from ocdata.calculations.task import Kind
 from ocdata.dataset.importing.discovery import Source
-from ocdata.dataset.importing.images import joined, labelled_frame, traj_images, xyz_images
+from ocdata.dataset.importing.images import labelled_frame, traj_images, xyz_images
 from ocdata.dataset.importing.levels import Filing
 from ocdata.dataset.importing.run import Run, check_frames, gaps, same_cell
 from ocdata.engines.base import Level
@@ -50,7 +50,7 @@ def read_ase_runs(source: Source, filing: Filing) -> list[Run]:
         labels = {key: first.info[key] for key in (*_DEFINING, *_DESCRIBING) if key in first.info}
         if len(groups) > 1:
             labels["part"] = f"calculation {number:,}"
-        run = Run.of(path, source.name, level, _kind(first), joined(frames), mesh=mesh, labels=labels)
+        run = Run.of(path, source.name, level, _kind(first), Frames.joined(frames), mesh=mesh, labels=labels)
         runs.append(replace(run, kind="md") if _is_dynamics(run, first) else run)
     return runs
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ocdata.archives import OPENERS
 from ocdata.calculations.vasp_folders import RECORD
 from ocdata.campaign.folder import MARKER
-from ocdata.engines.vasp.output import OPENERS
 from ocdata.errors import OcdataError
 
 FileKind = Literal["vasprun", "outcar", "backup", "traj", "xyz", "release"]

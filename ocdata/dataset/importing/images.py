@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from ase import Atoms
 
+from ocdata.archives import OPENERS, open_by_suffix
 from ocdata.dataset.importing.run import MAX_ATOMS
-from ocdata.engines.vasp.output import OPENERS
 from ocdata.errors import OcdataError
 from ocdata.frames import Array, Frames
 
@@ -33,7 +33,7 @@ def text_lines(path: Path) -> Iterator[Iterator[str]]:
             yield line
 
     try:
-        with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig") as stream:
+        with open_by_suffix(path, "rt", encoding="utf-8-sig") as stream:
             yield lines(stream)
     except UnicodeDecodeError:
         raise OcdataError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
@@ -72,7 +72,7 @@ def _is_cut(body: list[str]) -> bool:
 def traj_images(path: Path) -> Iterator[Atoms]:
     from ase.io.trajectory import TrajectoryReader
 
-    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+    with open_by_suffix(path, "rb") as stream:
         with _parsing(str(path), "an ASE trajectory"):
             reader = TrajectoryReader(
                 stream if path.suffix.lower() not in OPENERS else io.BytesIO(stream.read())
@@ -127,12 +127,3 @@ def _only(values: dict[str, Any], keys: tuple[str, ...], where: str) -> Array | 
         ):
             raise OcdataError(f"{where} has both {first} and {key}, and they differ. Keep the one to import.")
     return next(iter(present.values()), None)
-
-
-def joined(frames: list[Frames]) -> Frames:
-    first = frames[0]
-    columns = [
-        np.concatenate([getattr(frame, name) for frame in frames])
-        for name in ("cells", "positions", "energies", "forces", "scf_converged")
-    ]
-    return Frames(first.numbers, first.tags, first.fixed, *columns)

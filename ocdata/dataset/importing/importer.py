@@ -1,10 +1,12 @@
 """`ocdata import`: read the files, stitch restarts, and place each calculation in the campaign."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+
+from more_itertools import always_iterable
 
 from ocdata.campaign.folder import Campaign
 from ocdata.dataset.energies import energy_rows
@@ -21,6 +23,7 @@ from ocdata.dataset.spool import Spool, spooling
 from ocdata.engines.vasp.level import level_with, physics_of
 from ocdata.errors import OcdataError
 from ocdata.processes import available_cores, parallel_map
+from ocdata.progress import Progress, silent
 from ocdata.structures.system import System
 
 # Fewer bytes than this are read sooner than worker processes start.
@@ -45,12 +48,12 @@ class ImportReport:
 
 
 def import_calculations(
-    paths: Sequence[Path | str],
+    paths: Sequence[Path | str] | Path | str,
     campaign: Campaign | Path | str = "campaign",
     *,
     level: str | None = None,
     jobs: int | None = None,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = silent,
 ) -> ImportReport:
     """Add the calculations in these files and folders. A bad file is listed, and stops no other.
 
@@ -60,7 +63,7 @@ def import_calculations(
     if not isinstance(campaign, Campaign):
         campaign = Campaign.prepare(campaign, defaults={"splits": {"scheme": "random"}})
     report = ImportReport()
-    sources, report.waiting = find_sources([Path(path) for path in paths], report.problems)
+    sources, report.waiting = find_sources(list(map(Path, always_iterable(paths))), report.problems)
     report.files = len(sources)
     if jobs is None:
         size = sum(source.path.stat().st_size for source in sources if source.path.exists())

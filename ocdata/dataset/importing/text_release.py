@@ -12,7 +12,7 @@ import numpy as np
 from ocdata.calculations.result import Result
 from ocdata.dataset.importing.composition import formula, tagged_adsorbate
 from ocdata.dataset.importing.discovery import Source
-from ocdata.dataset.importing.images import joined, labelled_frame, text_lines, xyz_images
+from ocdata.dataset.importing.images import labelled_frame, text_lines, xyz_images
 from ocdata.dataset.importing.levels import Filing
 from ocdata.dataset.importing.run import Run
 from ocdata.dataset.importing.shelf import Shelf
@@ -68,7 +68,7 @@ def read_release(source: Source, filing: Filing) -> list[Excerpt]:
             raise OcdataError(f"{source.partner} lists a frame of random{sid} twice. Copy it again.")
         if tagged_adsorbate(frames[0]) is None:
             raise OcdataError(f"{path}: random{sid} lacks OC20's tags (0 fixed, 1 surface, 2 adsorbate).")
-        run = Run.of(path, source.name, level, "single_point", joined(list(frames)))
+        run = Run.of(path, source.name, level, "single_point", Frames.joined(frames))
         excerpts.append(Excerpt(f"sys-{sid:013x}", run, np.array(fids), references[0]))
     return excerpts
 

@@ -1,12 +1,10 @@
 """What a VASP run reports, whichever file it is read from."""
 
-import bz2
-import gzip
 import lzma
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +13,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import orjson
 
+from ocdata.archives import open_by_suffix
 from ocdata.errors import OcdataError
 from ocdata.frames import Array, Frames
 
-OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 MAX_SECTION_BYTES = 256 * 2**20  # the header, or one ionic step without its densities of states
 MAX_ATOMS = 100_000
 UNNAMED_DISPERSION = "unnamed"  # for IVDW, where a file shows a dispersion energy but not its method
@@ -124,7 +122,7 @@ class Scanner:
 @contextmanager
 def scanning(path: Path, what: str) -> Iterator[Scanner]:
     """Open a file, compressed or not. Whatever cannot be parsed inside the block is reported as damage."""
-    with OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+    with open_by_suffix(path, "rb") as stream:
         try:
             yield Scanner(stream)
         except (

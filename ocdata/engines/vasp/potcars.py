@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ocdata.engines.vasp.output import OPENERS
+from ocdata.archives import open_by_suffix
 from ocdata.errors import MachineError, OcdataError
 
 RELEASE = "potpaw_PBE.54"
@@ -75,7 +75,7 @@ def _read(setup: str, library: Path) -> bytes:
     if path is None:
         raise MachineError(f"{library} has no {setup}/POTCAR. Point potcars at a complete {RELEASE} library.")
     try:
-        with OPENERS.get(path.suffix, open)(path, "rb") as stream:
+        with open_by_suffix(path, "rb") as stream:
             content = bytes(stream.read())
     except Exception as error:  # each decompressor has errors of its own
         raise MachineError(f"{path} cannot be read ({error}). Unpack the library again.") from None
