@@ -19,7 +19,7 @@ from ocdata.campaign.own_structures import OwnStructures
 from ocdata.campaign.selection import Selection
 from ocdata.cli.common import table
 from ocdata.dataset.anomalies import find_anomalies
-from ocdata.engines.base import Engine, Job
+from ocdata.engines.base import Engine, Job, Role
 from ocdata.engines.chgnet import ChgnetEngine
 from ocdata.engines.machine import Machine
 from ocdata.engines.settings import RelaxSettings
@@ -47,9 +47,9 @@ def drawn_pairs(seed: int, max_atoms: int) -> Iterator[tuple[Slab, Adsorbate]]:
             yield population.slab(bulk, surfaces[int(stable_fraction(bulk, seed) * len(surfaces))]), adsorbate
 
 
-def relax(engine: Engine, atoms: Atoms) -> Frames:
+def relax(engine: Engine, atoms: Atoms, role: Role = "adslab") -> Frames:
     with tempfile.TemporaryDirectory() as folder:
-        job = Job(Path(folder), Machine(), "adslab", 0, Frames.of(atoms), SearchSettings().max_steps)
+        job = Job(Path(folder), Machine(), role, 0, Frames.of(atoms), SearchSettings().max_steps)
         return engine.relax(atoms, RelaxSettings(), job).frames
 
 
@@ -75,7 +75,7 @@ def main() -> None:
     for _, (slab, adsorbate) in zip(
         range(options.pairs), drawn_pairs(options.seed, options.max_atoms), strict=False
     ):
-        bare = relax(engine, slab.atoms).atoms()
+        bare = relax(engine, slab.atoms, "slab").atoms()
         found = search_surface(slab, adsorbate, batch_forces(engine.calculator), bare, settings)
         kept = options.cache and options.cache / f"{slab.id}-{adsorbate.formula}.json"
         if kept and kept.exists():

@@ -18,6 +18,7 @@ Array = NDArray[Any]
 # What an energy means. "none" is for force-only models, whose energies must not be used.
 EnergyKind = Literal["adsorption", "total", "none"]
 SUBSURFACE, SURFACE, ADSORBATE = 0, 1, 2
+ORGANIC = (1, 6, 7, 8)  # H, C, N and O: what adsorbates are made of, and what the gas references cover
 # Above the rounding of VASP's text files (5e-6 Å in OUTCAR), far below any optimiser's step.
 SAME_POSITION = 2e-5
 # eV. OC20 holds no adsorption energy beyond this, which tells its labels from total energies.
@@ -47,6 +48,20 @@ def fixed_mask(atoms: Atoms) -> Array:
             raise OcdataError(f"The constraint {name} is not supported. Fix whole atoms or leave them free.")
         mask[constraint.index] = True
     return mask
+
+
+def held_atoms(atoms: Atoms) -> Array:
+    """The fixed atoms. With none, as in formats that keep no constraints, those with OC20's tag 0.
+
+    ASE's builders number the layers from the top instead, and give their 0 to the adsorbate.
+    """
+    fixed, tags = fixed_mask(atoms), atoms.get_tags()
+    organic = np.isin(atoms.numbers, ORGANIC)
+    adsorbate_is_0 = organic[tags == SUBSURFACE].all() and not organic.all()
+    by_layer = adsorbate_is_0 or not organic[tags == ADSORBATE].all()
+    if fixed.any() or by_layer or set(tags.tolist()) not in ({0, 1}, {0, 1, 2}):
+        return fixed
+    return np.asarray(tags == SUBSURFACE)
 
 
 def wrapped(displacements: Array, cell: Array) -> Array:

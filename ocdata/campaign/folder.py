@@ -110,15 +110,22 @@ class Campaign:
         added: list[SystemInfo] = []
         batch: list[System] = []
         with exclusive(self.systems.folder):
-            splits = {info.id: info.split for info in self.systems.infos()}
+            splits: dict[str, str] = {}
+            of_fragments: dict[tuple[str, str], str] = {}  # by slab and adsorbate
+            for info in self.systems.infos():
+                splits[info.id] = info.split
+                if info.origin == "import":
+                    of_fragments.setdefault((info.slab_id, info.adsorbate_formula), info.split)
             counts, saved = Counter(splits.values()), time.monotonic()
             for system in systems:
                 info = system.info
                 if info.id in splits:
                     continue
-                splits[info.id] = split = assign_split(
-                    info, held_out.get(info.adsorbate), self.settings.splits, counts
-                )
+                split = assign_split(info, held_out.get(info.adsorbate), self.settings.splits, counts)
+                if info.origin == "import":
+                    first = of_fragments.setdefault((info.slab_id, info.adsorbate_formula), split)
+                    split = first if system.is_fragment else split
+                splits[info.id] = split
                 counts[split] += 1
                 added.append(info._replace(split=split))
                 batch.append(replace(system, info=added[-1]))

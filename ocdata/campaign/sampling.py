@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from more_itertools import always_iterable
+from more_itertools import always_iterable, chunked, flatten
 
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.own_structures import OwnStructures
@@ -24,6 +24,8 @@ from ocdata.structures.system import System
 MAX_SYSTEMS = 10_000_000
 _CHUNK = 100
 _DRAWS_FOR_A_WORKER = 300  # fewer would not repay its start
+_PLACEMENTS_FOR_A_WORKER = 2000
+_COMBINATIONS = 8  # of a slab and an adsorbate, for a worker at a time
 _COUNTED_EXACTLY = 3000
 
 
@@ -94,7 +96,7 @@ class Sampling:
         campaign = self.campaign
         report = SampleReport(campaign.path, campaign.settings.seed, notes=self._selection.notes())
         self._selection.save(OwnStructures(campaign))
-        systems = self._all(report, progress) if self._everything else self._drawn(report, jobs, progress)
+        systems = (self._all if self._everything else self._drawn)(report, jobs, progress)
         report.added = len(campaign.add_systems(systems))
         infos = [info for info in campaign.systems.infos() if info.origin == "sample"]
         report.systems, report.splits = len(infos), Counter(info.split for info in infos)
@@ -129,9 +131,12 @@ class Sampling:
                 progress(done, len(numbers))
                 yield draw.system
 
-    def _all(self, report: SampleReport, progress: Progress) -> Iterator[System]:
-        done = 0
-        for done, system in enumerate(self._sampler.everything(), 1):
+    def _all(self, report: SampleReport, jobs: int, progress: Progress) -> Iterator[System]:
+        done, systems = 0, self._sampler.everything()
+        if (jobs := min(jobs, self._target // _PLACEMENTS_FOR_A_WORKER)) > 1:
+            chunks = chunked(self._selection.population.numbered_combinations(), _COMBINATIONS)
+            systems = flatten(parallel_map(partial(_place_in_worker, str(self.campaign.path)), chunks, jobs))
+        for done, system in enumerate(systems, 1):
             progress(done, self._target)
             yield system
         if done < self._target:
@@ -176,3 +181,13 @@ def _worker_sampler(path: str) -> Sampler:
 
 def _draw_in_worker(path: str, numbers: range) -> list[Draw]:
     return list(map(_worker_sampler(path).draw, numbers))
+
+
+def _place_in_worker(path: str, combinations: list[tuple[str, int, int]]) -> list[System]:
+    sampler = _worker_sampler(path)
+    population = sampler.population
+    return [
+        system
+        for catalyst, surface, adsorbate in combinations
+        for system in sampler.all_on(population.slab(catalyst, surface), population.adsorbates[adsorbate])
+    ]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ocdata.campaign.own_structures import OwnStructures, named_record
 from ocdata.errors import OcdataError
-from ocdata.frames import fixed_mask, make_atoms
+from ocdata.frames import ORGANIC, fixed_mask, make_atoms
 from ocdata.structures.adsorbates import Adsorbate, shipped_adsorbate, shipped_adsorbates
 from ocdata.structures.bulks import Bulk, BulkTable, find_bulk, shipped_bulks
 from ocdata.structures.catkit_sites import adsorption_sites_class
@@ -77,7 +77,7 @@ class Selection:
                     f"{slab.source} keeps its cell, so adsorbates are {width:.1f} Å from their images."
                 )
         for adsorbate in self.population.adsorbates:
-            if not set(adsorbate.numbers.tolist()) <= {1, 6, 7, 8}:
+            if not set(adsorbate.numbers.tolist()) <= set(ORGANIC):
                 notes.append(
                     f"{adsorbate.name} will have total energies only: gases refer H, C, N and O alone."
                 )

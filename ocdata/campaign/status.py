@@ -24,6 +24,7 @@ class LevelStatus:
     frames: int
     core_hours: float
     problems: dict[str, str]  # task id -> why it failed or is corrupt
+    has_references: bool  # False where only total energies can be had, as after an import with no bare slab
 
 
 @dataclass(frozen=True)
@@ -77,4 +78,5 @@ def level_status(
         core_hours=math.fsum(summary.core_hours for summary in summaries.values()),
         problems={key: cause for key, cause in survey.failures.items() if key not in running}
         | survey.corrupt,
+        has_references=store.level.energy_kind != "total" or bool({"slab", "single_point"} & tasks.keys()),
     )

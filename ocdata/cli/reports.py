@@ -28,9 +28,7 @@ def report(
     ] = None,
     withhold: Annotated[
         bool | None,
-        typer.Option(
-            "--withhold-test-labels/--show-test-labels", help="Default: as in the campaign's export."
-        ),
+        typer.Option("--withhold-test-labels/--show-test-labels", help="Default: withheld if an export was."),
     ] = None,
     as_json: options.JsonOption = False,
 ) -> None:

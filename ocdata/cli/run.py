@@ -87,16 +87,22 @@ def status(
         found = campaign_status(opened)
         queue = asking.result() if asking else None
     splits = ", ".join(f"{count:,} {split}" for split, count in found.splits.items())
-    exportable = any(level.frames for level in found.levels)
-    step = command_for(campaign, "export-lmdb" if exportable else "run" if found.systems else "sample")
     emit(
         as_json,
         {**vars(found), "queue": queue},
         f"{found.systems:,} systems" + (f": {splits}." if splits else "."),
         *map(_level_lines, found.levels),
         *(_queue_lines(queue) if queue else ()),
-        f"Next: {(queue and _queue_step(queue, found, campaign)) or step}",
+        f"Next: {(queue and _queue_step(queue, found, campaign)) or command_for(campaign, _step(found))}",
     )
+
+
+def _step(found: Status) -> str:
+    levels = [level for level in found.levels if level.frames]
+    if not levels:
+        return "run" if found.systems else "sample"
+    energy = "" if any(level.has_references for level in levels) else " --energy total"
+    return f"export-lmdb{energy}{' --level LEVEL' if len(levels) > 1 else ''}"
 
 
 def _queue_lines(queue: QueueView) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -85,6 +86,7 @@ def sample(
 
     written, tasks = (write_workflows(plan), forecast(plan)) if plan else (0, {})
     counts = ", ".join(f"{count:,} {kind}" for kind, count in tasks.items())
+    run = "run" if engine.lower() in ("vasp", "chgnet") else f"run --engine {shlex.quote(engine)}"
     queue = next_steps(campaign) if plan else [command_for(campaign, "submit")]
     emit(
         as_json,
@@ -92,7 +94,7 @@ def sample(
         *_report_lines(report),
         f"{written:,} workflows for {engine} are in {campaign / 'fireworks'}." if plan else "",
         f"Calculations, with the follow-ups: {counts}." if counts else "",
-        f"Next, on this machine: {command_for(campaign, 'run')}",
+        f"Next, on this machine: {command_for(campaign, run)}",
         f"Or on a cluster: {' && '.join(queue)}",
     )
 

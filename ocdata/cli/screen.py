@@ -54,7 +54,6 @@ def screen(
 ) -> None:
     """Find the lowest adsorption energies of surfaces."""
     from ocdata.dispatch.workflow_files import next_steps
-    from ocdata.processes import available_cores
     from ocdata.schema import parse_assignments
     from ocdata.screening.screen import screen as run_screen
 
@@ -73,7 +72,7 @@ def screen(
         queue=queue,
         output=output,
         settings=parse_assignments(assignments or []),
-        jobs=jobs or available_cores(),
+        jobs=jobs,
         progress=common.progress,
     )
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in found.dropped.most_common())

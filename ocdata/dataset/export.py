@@ -19,12 +19,13 @@ from ocdata.dataset.selection import EVERYTHING, priorities, thresholds
 from ocdata.dataset.spool import Spool, spooling
 from ocdata.dataset.tables import write_energies, write_systems
 from ocdata.errors import OcdataError, unknown
-from ocdata.files import replacing_folder, visible_names
+from ocdata.files import publish, replacing_folder, visible_names
 from ocdata.leases import exclusive
 from ocdata.processes import available_cores, parallel_map
 from ocdata.progress import Progress, silent
 
 FORMATS: tuple[Format, ...] = ("oc20", "aselmdb", "extxyz")
+WITHHELD = "test-labels-withheld"  # a file in the campaign
 EVALUATION_FRAMES = 1_000_000
 # Fewer frames than this are written sooner than worker processes start.
 _PARALLEL_FRAMES = {"oc20": 100_000, "aselmdb": 5_000, "extxyz": 5_000}
@@ -72,6 +73,10 @@ def export_lmdb(
     plan = plan_export(campaign, campaign.choose_level(level), energy.lower(), chosen)
     if jobs is None:
         jobs = available_cores() if plan.frames > _PARALLEL_FRAMES[chosen] else 1
+    if labels_path:
+        publish(
+            campaign.path / WITHHELD, "While this file is here, `ocdata report` leaves out the test labels.\n"
+        )
     with ExitStack() as stack:
         root = stack.enter_context(_new_export(output))
         private = stack.enter_context(_new_export(labels_path)) if labels_path else None

@@ -4,11 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from ocdata.archives import refuse_to_replace
 from ocdata.calculations.result import CorruptResult
 from ocdata.campaign.folder import Campaign
 from ocdata.dataset.energies import CORRUPT, energy_rows, with_anomalies
 from ocdata.dataset.tables import write_energies
-from ocdata.errors import OcdataError
+from ocdata.leases import exclusive
 from ocdata.progress import Progress, silent
 
 
@@ -30,8 +31,7 @@ def export_csv(
 ) -> CsvExport:
     campaign = Campaign.open(campaign)
     path = Path(output or campaign.path / "adsorption_energies.csv")
-    if path.exists() and not _is_ours(path):
-        raise OcdataError(f"{path} holds something other than an earlier export. Choose another -o.")
+    refuse_to_replace(path, b"sid,system_id,split,")
     store = campaign.choose_level(level)
     survey = store.survey()
     rows, corrupt = list(energy_rows(campaign, store, survey=survey)), dict(survey.corrupt)
@@ -44,13 +44,7 @@ def export_csv(
                 except CorruptResult as error:
                     corrupt[key] = str(error)
         progress(index + 1, len(rows))
-    write_energies(path, rows, store.level.id)
+    with exclusive(path):
+        write_energies(path, rows, store.level.id)
     missing = Counter(row.missing for row in rows)
     return CsvExport(path, len(rows), missing.pop("", 0), dict(missing.most_common()), corrupt)
-
-
-def _is_ours(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return b"sid,system_id,".startswith(stream.read(14))

@@ -1,6 +1,5 @@
 """Structures as extended XYZ, exactly as they are stored."""
 
-import lzma
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ocdata.archives import open_by_suffix
+from ocdata.archives import open_by_suffix, refuse_to_replace
 from ocdata.calculations.result import CorruptResult
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.results import ResultStore
@@ -48,7 +47,7 @@ def export_xyz(
     if (what := what.lower()) not in CHOICES:
         raise unknown("choice of structures", what, CHOICES)
     report = XyzExport(Path(output))
-    _refuse_to_overwrite(report.path)
+    refuse_to_replace(report.path, b" system_id=")
     if what == "initial":
         texts = _initial(campaign)
     else:
@@ -66,19 +65,6 @@ def export_xyz(
             step = causes or f"Run `ocdata {'sample' if what == 'initial' else 'run'}` first."
             raise OcdataError(f"{campaign.path} has no {what} structures to write. {step}")
     return report
-
-
-def _refuse_to_overwrite(path: Path) -> None:
-    if path.is_dir():
-        raise OcdataError(f"{path} is a folder. Give -o the name of a file, such as {path / 'out.extxyz'}.")
-    if path.exists() and path.stat().st_size:
-        try:
-            with open_by_suffix(path, "rt", encoding="utf-8", errors="replace") as stream:
-                ours = " system_id=" in stream.read(4096)
-        except (OSError, EOFError, lzma.LZMAError):
-            ours = False
-        if not ours:
-            raise OcdataError(f"{path} holds something other than an earlier export. Choose another -o.")
 
 
 def _description(info: SystemInfo) -> dict[str, Any]:

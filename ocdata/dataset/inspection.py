@@ -79,7 +79,8 @@ def inspect_dataset(
             found.splits.append(SplitSummary(name, card.task, card.count, card.energy_kind, card.level.id))
             continue
         try:
-            found.splits.append(_summary(open_dataset(folder), name, every_entry, found.problems, progress))
+            dataset = open_dataset(folder, verify=True)
+            found.splits.append(_summary(dataset, name, every_entry, found.problems, progress))
         except OcdataError as error:
             if folder == path and not found.problems:
                 raise

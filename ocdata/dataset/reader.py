@@ -12,7 +12,7 @@ import lmdb
 from ocdata.dataset.formats import aselmdb, oc20, safe_pickle
 from ocdata.dataset.formats.block import DatasetTask
 from ocdata.dataset.formats.fields import sample_from_fields
-from ocdata.dataset.formats.lmdb_files import identity, open_for_reading
+from ocdata.dataset.formats.lmdb_files import check_pages, identity, open_for_reading
 from ocdata.dataset.manifest import CARD, Card, read_description
 from ocdata.dataset.natoms import METADATA, read_natoms
 from ocdata.dataset.sample import Sample
@@ -140,8 +140,11 @@ def find_datasets(root: Path, depth: int = 3) -> list[Path]:
     return [found for folder in inner if folder.is_dir() for found in find_datasets(folder, depth - 1)]
 
 
-def open_dataset(path: Path | str) -> Dataset:
-    """One split: a folder of `.lmdb` or `.aselmdb` files, or a single one."""
+def open_dataset(path: Path | str, verify: bool = False) -> Dataset:
+    """One split: a folder of `.lmdb` or `.aselmdb` files, or a single one.
+
+    Files with no checksums have their pages checked if they are small, or with `verify`.
+    """
     path = Path(path)
     if not path.exists():
         raise OcdataError(
@@ -159,6 +162,9 @@ def open_dataset(path: Path | str) -> Dataset:
         inner = find_datasets(path)
         hint = f"Name one split, such as {inner[0]}." if inner else "Run `ocdata export-lmdb` first."
         raise OcdataError(f"{path} holds no .lmdb or .aselmdb file. {hint}")
+    if not (card and path.is_dir()) and (verify or sum(f.stat().st_size for f in files) <= _VERIFIED_BYTES):
+        for file in files:
+            check_pages(file)
     return Dataset(path, files, card if card and files[0].name in card.files else None, files == siblings)
 
 

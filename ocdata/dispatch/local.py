@@ -58,9 +58,7 @@ def run_locally(
         raise unknown("kind of calculation", kind, KINDS)
     due = [key for key, kind in plan.unfinished().items() if kind in only and (ids is None or key in ids)]
     machine, limits = load_machine(plan.campaign.path), Limits(max_steps)
-    jobs = jobs or max(
-        1, min(available_cores() // machine.cores, psutil.virtual_memory().available // _BYTES_PER_WORKER)
-    )
+    jobs = jobs or default_jobs(machine.cores)
     report, total = RunReport(plan.level.id), len(due)
     waiting, follow_ups = plan.tasks(due), deque[Task]()
     # A pool for each worker: when a process dies, its pool fails everything that it holds.
@@ -94,6 +92,12 @@ def run_locally(
     finally:
         for pool in [*idle, *(pool for pool, _ in running.values())]:
             stop_pool(pool)
+
+
+def default_jobs(cores_each: int = 1) -> int:
+    """As many calculations at once as the cores and the free memory allow."""
+    by_memory = psutil.virtual_memory().available // _BYTES_PER_WORKER
+    return max(1, min(available_cores() // cores_each, by_memory))
 
 
 def _start(

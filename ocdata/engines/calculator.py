@@ -15,11 +15,19 @@ from ocdata.engines.base import Engine, Job, Level, Piece
 from ocdata.engines.machine import Machine
 from ocdata.errors import MachineError
 from ocdata.factories import import_factory
-from ocdata.frames import Frames
+from ocdata.frames import Array, Frames
 
 if TYPE_CHECKING:
     from ase import Atoms
     from ase.calculators.calculator import Calculator
+
+
+def energy_and_forces(calculator: Calculator, atoms: Atoms, has_energy: bool = True) -> tuple[float, Array]:
+    """The forces are raw: those on fixed atoms are not zeroed."""
+    image = atoms.copy()
+    image.calc = calculator
+    forces = image.get_forces(apply_constraint=False)
+    return image.get_potential_energy() if has_energy else math.nan, forces
 
 
 class CalculatorEngine(Engine):
@@ -40,11 +48,8 @@ class CalculatorEngine(Engine):
         _ = self.calculator
 
     def single_point(self, atoms: Atoms, job: Job) -> Piece:
-        image = atoms.copy()
-        image.calc = self.calculator
-        start = time.perf_counter()
-        forces = image.get_forces(apply_constraint=False)
-        energy = math.nan if self.level.energy_kind == "none" else image.get_potential_energy()
+        calculator, start = self.calculator, time.perf_counter()
+        energy, forces = energy_and_forces(calculator, atoms, self.level.energy_kind != "none")
         core_hours = (time.perf_counter() - start) * job.machine.cores / 3600
         return Piece(Frames.of(atoms, [atoms.positions], [energy], [forces]), core_hours)
 

@@ -18,7 +18,11 @@ from ocdata.engines.journal import Journal
 from ocdata.engines.optimizers import minimize
 from ocdata.engines.settings import MdSettings, Optimizer, RelaxSettings
 from ocdata.errors import CalculationError
-from ocdata.frames import SAME_POSITION, Frames
+from ocdata.frames import SAME_POSITION, Frames, fixed_mask
+
+# Å. Forces never break the symmetry of an ideal cut, and a bare slab left on a saddle shifts every
+# adsorption energy on it.
+_SLAB_SHAKE = 0.02
 
 
 class _Done(Exception):
@@ -80,11 +84,15 @@ class _Stepper(Calculator):
 def relax_by_single_points(engine: Engine, atoms: Atoms, settings: RelaxSettings, job: Job) -> Piece:
     stepper = _Stepper(engine, atoms, job, lambda frame: frame.is_relaxed(settings.fmax))
     optimizer = engine.default_optimizer if settings.optimizer == "default" else settings.optimizer
+    moving = atoms.copy()
+    if job.role == "slab":
+        shake = np.random.default_rng(job.seed).normal(0.0, _SLAB_SHAKE, (len(atoms), 3))
+        moving.positions += shake * ~fixed_mask(atoms)[:, None]
     with suppress(_Done):
         if optimizer == "surrogate":
-            _follow_surrogate(stepper, atoms.copy(), job.history)
+            _follow_surrogate(stepper, moving, job.history)
         else:
-            _follow_ase(stepper, atoms.copy(), job.history, optimizer, engine.level.energy_kind != "none")
+            _follow_ase(stepper, moving, job.history, optimizer, engine.level.energy_kind != "none")
     piece = stepper.piece()
     return replace(piece, info={**piece.info, "optimizer": optimizer})
 
@@ -115,7 +123,7 @@ def thermal_velocities(atoms: Atoms, temperature: float, seed: int) -> np.ndarra
     """[N, 3] Maxwell-Boltzmann velocities in ASE's units, zero for fixed atoms."""
     spread = np.sqrt(units.kB * temperature / atoms.get_masses())[:, None]
     velocities = spread * np.random.default_rng(seed).standard_normal((len(atoms), 3))
-    velocities[Frames.of(atoms).fixed] = 0.0
+    velocities[fixed_mask(atoms)] = 0.0
     return velocities
 
 

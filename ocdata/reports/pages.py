@@ -11,7 +11,7 @@ import jinja2
 import orjson
 from markupsafe import Markup
 
-from ocdata.errors import OcdataError
+from ocdata.archives import refuse_to_replace
 from ocdata.training.metrics import LABELS, RATES
 
 ASSETS = Path(__file__).parent / "assets"
@@ -46,13 +46,7 @@ def render(template: str, scripts: Sequence[str], **values: Any) -> str:
 
 def check_replaceable(path: Path) -> None:
     """Refuse an output path that holds anything but one of our pages."""
-    if path.is_file():
-        with path.open("rb") as stream:
-            head = stream.read(1000)
-        if not head or _SIGNATURE in head:
-            return
-    if path.exists():
-        raise OcdataError(f"{path} holds something other than an earlier page. Name another file with -o.")
+    refuse_to_replace(path, _SIGNATURE)
 
 
 def _count(value: int) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ocdata.campaign.folder import Campaign
 from ocdata.dataset.energies import NOT_RUN, EnergyRow, as_corrupt
-from ocdata.dataset.export import withheld_labels_path
+from ocdata.dataset.export import WITHHELD
 from ocdata.errors import OcdataError
 from ocdata.files import write_atomic
 from ocdata.progress import Progress, silent
@@ -51,7 +51,7 @@ def build_report(
 
     `level` defaults to the one with the most adsorption energies; the others are plotted against it.
     Frames are read for `sample` random systems and for those whose ids are in `include`.
-    Test labels are left off by default if the campaign's export withholds them.
+    Test labels are left off by default once any export of the campaign has withheld them.
     """
     campaign = Campaign.open(campaign)
     path = Path(output or campaign.path / "report.html")
@@ -63,7 +63,7 @@ def build_report(
     named = campaign.choose_level(level).level.id if level else None
     included = {campaign.systems.find(name).info.id for name in include}
     if withhold_test_labels is None:
-        withhold_test_labels = withheld_labels_path(campaign.path / "lmdb").exists()
+        withhold_test_labels = (campaign.path / WITHHELD).exists()
 
     infos = list(campaign.systems.infos())
     if not infos:

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from ocdata.calculations.result import Result
 from ocdata.calculations.task import task_id
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.plan import Plan
 from ocdata.engines.base import Engine
-from ocdata.engines.calculator import CalculatorEngine
+from ocdata.engines.calculator import CalculatorEngine, energy_and_forces
 from ocdata.errors import OcdataError
 from ocdata.frames import Array, EnergyKind
 from ocdata.schema import Frozen
@@ -23,7 +25,7 @@ from ocdata.structures.adsorbates import Adsorbate
 from ocdata.structures.molecules import get_adsorbate
 from ocdata.structures.own_slabs import prepare_slab
 from ocdata.structures.slabs import Slab
-from ocdata.structures.system import System
+from ocdata.structures.system import SystemInfo
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -38,6 +40,7 @@ class PairRecord(Frozen):
     placements: int
     force_calls: int
     dropped: dict[str, int]
+    systems: list[SystemInfo] = Field(default_factory=list)  # they join the campaign once all searches end
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,8 @@ def batch_forces(calculator: Calculator) -> BatchForces:
     return getattr(calculator, "predictor", None) or partial(_one_by_one, calculator)
 
 
-def search_pair(work: PairWork) -> tuple[PairRecord, list[tuple[System, Result]]]:
-    """The record of a search, and each minimum as an ordinary system with its relaxation."""
+def search_pair(work: PairWork) -> tuple[PairRecord, list[Result]]:
+    """The record of a search, and the relaxation of each minimum."""
     plan = Plan(work.campaign, work.engine, new_level=True)
     slab = plan.store.load(task_id(work.slab.sized_for(work.adsorbate).id, "relax"))
     forces, start = batch_forces(searching_calculator(plan.engine)), time.process_time()
@@ -75,20 +78,21 @@ def search_pair(work: PairWork) -> tuple[PairRecord, list[tuple[System, Result]]
         work.slab, work.adsorbate, forces, slab.frames.atoms() if slab else None, work.settings
     )
     hours_per_call = (time.process_time() - start) / 3600 / max(1, found.force_calls)
-    minima = []
-    for trial in found.minima:
-        info, atoms, frames = trial.system.info, trial.system.atoms, trial.frames
-        task = plan.task(task_id(info.id, "relax"), "relax", "adslab", atoms)
-        provenance = [{"optimizer": "surrogate", "frames": len(frames)}]
-        result = Result(
-            task, frames, True, True, core_hours=hours_per_call * len(frames), provenance=provenance
-        )
-        minima.append((System(info._replace(origin="screen"), atoms), result))
-    ids = [system.info.id for system, _ in minima]
+    infos, results = [trial.system.info._replace(origin="screen") for trial in found.minima], []
+    for info, trial in zip(infos, found.minima, strict=True):
+        task = plan.task(task_id(info.id, "relax"), "relax", "adslab", trial.system.atoms)
+        count = len(trial.frames)
+        provenance = [{"optimizer": "surrogate", "frames": count}]
+        hours = hours_per_call * count
+        results.append(Result(task, trial.frames, True, True, core_hours=hours, provenance=provenance))
     record = PairRecord(
-        minima=ids, placements=found.placements, force_calls=found.force_calls, dropped=found.dropped
+        minima=[info.id for info in infos],
+        placements=found.placements,
+        force_calls=found.force_calls,
+        dropped=found.dropped,
+        systems=infos,
     )
-    return record, minima
+    return record, results
 
 
 def find_minima(
@@ -121,9 +125,7 @@ def _require_energies(kind: EnergyKind) -> None:
 
 def _one_by_one(calculator: Calculator, images: Sequence[Atoms]) -> Iterator[tuple[float, Array]]:
     for image in images:
-        image.calc = calculator
         try:
-            forces = image.get_forces(apply_constraint=False)
-            yield image.get_potential_energy(), forces
+            yield energy_and_forces(calculator, image)
         except Exception as error:
             raise OcdataError(f"The calculator failed on {image.get_chemical_formula()}: {error}") from error

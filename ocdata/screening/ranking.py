@@ -4,23 +4,22 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields, replace
 from pathlib import Path
 
-import ase.io
-
+from ocdata.archives import refuse_to_replace
+from ocdata.calculations.result import Result
 from ocdata.calculations.task import task_id
 from ocdata.campaign.plan import Plan
 from ocdata.campaign.results import Survey
 from ocdata.dataset.energies import NOT_RUN, EnergyRow, energy_rows, reference_problem
+from ocdata.dataset.formats.extxyz import xyz_frames
 from ocdata.dataset.tables import write_csv
 from ocdata.errors import OcdataError
-from ocdata.files import replacing_folder
-from ocdata.frames import Frames
-from ocdata.leases import exclusive
+from ocdata.files import replacing
 from ocdata.screening.minima import final_site
 from ocdata.structures.drawing import draw
 from ocdata.structures.system import SystemInfo
 
 VERIFY_STEP = "verify"
-TABLE = "minima.csv"
+TABLE, STRUCTURES = "minima.csv", "minima.extxyz"
 MAX_PICTURES = 30
 
 
@@ -48,7 +47,7 @@ def ranking(plan: Plan, checker: Plan | None, groups: Sequence[Sequence[str]]) -
     minima = {}
     for group in groups:
         for rank, row in enumerate(sorted((rows[identity] for identity in group), key=_energy), 1):
-            info, site = row.info, final_site(_frames(plan, row.info.id))
+            info, site = row.info, final_site(relaxation_of(plan, row.info.id).frames)
             values = (info.adsorbate, _surface(info), rank, site, row.label, row.total)
             minima[info.id] = Minimum(info.id, *values, remark=row.missing)
     if checker:
@@ -61,28 +60,39 @@ def ranking(plan: Plan, checker: Plan | None, groups: Sequence[Sequence[str]]) -
     )
 
 
+def check_folder(folder: Path) -> None:
+    """Refuse, before any work, a folder in which somebody's own files would be overwritten."""
+    if folder.is_file():
+        raise OcdataError(f"{folder} is a file. Name a folder with -o.")
+    for name, sign in ((TABLE, b"system_id,adsorbate,surface,rank,"), (STRUCTURES, b" system_id=")):
+        refuse_to_replace(folder / name, sign)
+
+
 def write_ranking(folder: Path, plan: Plan, minima: Sequence[Minimum], top: int) -> None:
-    with exclusive(folder), replacing_folder(folder, TABLE) as new:
-        header = [*(field.name for field in fields(Minimum)), "level"]
-        write_csv(new / TABLE, header, ([*astuple(minimum), plan.level.id] for minimum in minima))
-        pictured = sorted((m for m in minima if m.rank <= top), key=lambda m: m.rank)[:MAX_PICTURES]
+    """Other files in the folder are left alone, but for the pictures of an earlier ranking."""
+    header = [*(field.name for field in fields(Minimum)), "level"]
+    write_csv(folder / TABLE, header, ([*astuple(minimum), plan.level.id] for minimum in minima))
+    best = sorted((minimum for minimum in minima if minimum.rank <= top), key=lambda minimum: minimum.rank)
+    pictured = {folder / f"{minimum.system_id}.png": minimum for minimum in best[:MAX_PICTURES]}
+    shared = {"energy_kind": plan.level.energy_kind, "level": plan.level.id}
+    with replacing(folder / STRUCTURES) as temporary, temporary.open("w", encoding="utf-8") as stream:
         for minimum in minima:
-            atoms = _frames(plan, minimum.system_id).labelled_atoms()
-            atoms.info = {key: value for key, value in vars(minimum).items() if value not in (None, "")}
-            atoms.info |= {"energy_kind": plan.level.energy_kind, "level": plan.level.id}
-            ase.io.write(new / "minima.extxyz", atoms, append=True)
-            if minimum in pictured:
-                title = f"{minimum.adsorbate} on {minimum.surface}: {minimum.site}"
-                draw(atoms, new / f"{minimum.system_id}.png", title)
+            info = {key: value for key, value in vars(minimum).items() if value != ""} | shared
+            stream.writelines(xyz_frames(relaxation_of(plan, minimum.system_id).frames[-1:], [info]))
+    for picture in set(folder.glob(f"sys-{'[0-9a-f]' * 13}.png")) - pictured.keys():
+        picture.unlink()
+    for picture, minimum in pictured.items():
+        title = f"{minimum.adsorbate} on {minimum.surface}: {minimum.site}"
+        draw(relaxation_of(plan, minimum.system_id).frames.atoms(), picture, title)
 
 
 def _energy(row: EnergyRow) -> float:
     return next((energy for energy in (row.total, row.adsorption) if energy is not None), float("inf"))
 
 
-def _frames(plan: Plan, system_id: str) -> Frames:
+def relaxation_of(plan: Plan, system_id: str) -> Result:
     if result := plan.store.load(task_id(system_id, "relax")):
-        return result.frames
+        return result
     raise OcdataError(
         f"The result of {system_id} is gone. Delete {plan.store.folder / 'searches'} and screen again."
     )

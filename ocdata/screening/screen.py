@@ -15,19 +15,21 @@ from ocdata.campaign.own_structures import OwnStructures
 from ocdata.campaign.pins import read_json
 from ocdata.campaign.plan import Plan
 from ocdata.campaign.selection import Selection
-from ocdata.dispatch.local import run_locally
+from ocdata.dispatch.local import default_jobs, run_locally
 from ocdata.dispatch.workflow_files import write_workflows
 from ocdata.errors import OcdataError
 from ocdata.files import digest, publish
+from ocdata.leases import exclusive
 from ocdata.processes import parallel_map
 from ocdata.progress import Progress, silent
 from ocdata.schema import validate
 from ocdata.screening.pairs import PairRecord, PairWork, search_pair, searching_calculator
-from ocdata.screening.ranking import VERIFY_STEP, Minimum, ranking, write_ranking
+from ocdata.screening.ranking import VERIFY_STEP, Minimum, check_folder, ranking, relaxation_of, write_ranking
 from ocdata.screening.search import SearchSettings
 from ocdata.structures.adsorbates import Adsorbate
 from ocdata.structures.settings import SamplingSettings
 from ocdata.structures.slabs import Slab
+from ocdata.structures.system import System
 
 MAX_PAIRS = 100_000
 # A campaign that begins with a screen is for energies, not for a training set.
@@ -50,6 +52,14 @@ class Screening:
     failures: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def count(self, record: PairRecord, slab: Slab, adsorbate: Adsorbate) -> None:
+        self.placements += record.placements
+        self.force_calls += record.force_calls
+        self.dropped.update(record.dropped)
+        if not record.minima:
+            surface = slab.source or f"{slab.formula} {slab.miller} #{slab.termination}"
+            self.notes.append(f"No placement of {adsorbate.name} on {surface} relaxed without an anomaly.")
+
 
 def screen(
     adsorbates: Sequence[str | Path],
@@ -67,7 +77,7 @@ def screen(
     queue: bool = False,
     output: Path | str | None = None,
     settings: Mapping[str, Any] | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
     progress: Stages = lambda label: nullcontext(silent),
 ) -> Screening:
     """Search every surface of `bulks`, and each of `slabs`, for the minima of each adsorbate.
@@ -88,40 +98,35 @@ def screen(
     if checker and (checker.level.id == plan.level.id or checker.level.energy_kind == "none"):
         raise OcdataError(f"--verify {verify} must be another engine than {engine}, and give energies.")
     searching_calculator(plan.engine)
-    found.save()
-
     keys = [digest(slab.sized_for(each).id, each.key, searching.model_dump()) for slab, each in pairs]
     name = f"{pairs[0][0].formula}-{pairs[0][1].formula}-{digest(keys, plan.level.id, length=6)}"
     report = Screening(plan.level.id, Path(output or found.path / "screens" / name), pairs=len(pairs))
-    with progress("References") as step:
-        _request_references(plan, pairs)
-        report.failures |= run_locally(
-            plan, ["relax"], jobs, progress=step, ids=_reference_ids(plan, pairs)
-        ).failures
-    with progress("Surfaces") as step:
-        records = _search_all(plan, engine, dict(zip(keys, pairs, strict=True)), searching, jobs, step)
-    for record, (slab, adsorbate) in zip(records, pairs, strict=True):
-        report.placements += record.placements
-        report.force_calls += record.force_calls
-        report.dropped.update(record.dropped)
-        if not record.minima:
-            surface = slab.source or f"{slab.formula} {slab.miller} #{slab.termination}"
-            report.notes.append(f"No placement of {adsorbate.name} on {surface} relaxed without an anomaly.")
-    if checker:
-        report.verify_level = checker.level.id
-        best = [identity for record in records for identity in record.minima[:top]]
-        ids = _request_verification(plan, checker, pairs, best, verify_by)
-        if queue:
-            report.queued = len(ids & checker.unfinished().keys())
-            write_workflows(checker)
-        else:
-            with progress("Verification") as step:
-                report.failures |= run_locally(
-                    checker, [verify_by, "relax"], None, progress=step, ids=ids
-                ).failures
-    report.notes += filter(None, [plan.level.caveat])
-    report.minima = ranking(plan, checker, [record.minima for record in records])
-    write_ranking(report.folder, plan, report.minima, top)
+    check_folder(report.folder)
+    found.save()
+
+    with exclusive(report.folder):
+        with progress("References") as step:
+            _request_references(plan, pairs)
+            references = _reference_ids(plan, pairs)
+            report.failures |= run_locally(plan, ["relax"], jobs, progress=step, ids=references).failures
+        with progress("Surfaces") as step:
+            records = _search_all(plan, engine, dict(zip(keys, pairs, strict=True)), searching, jobs, step)
+        for record, pair in zip(records, pairs, strict=True):
+            report.count(record, *pair)
+        if checker:
+            report.verify_level = checker.level.id
+            best = [identity for record in records for identity in record.minima[:top]]
+            ids = _request_verification(plan, checker, pairs, best, verify_by)
+            if queue:
+                report.queued = len(ids & checker.unfinished().keys())
+                write_workflows(checker)
+            else:
+                with progress("Verification") as step:
+                    verified = run_locally(checker, [verify_by, "relax"], jobs, progress=step, ids=ids)
+                report.failures |= verified.failures
+        report.notes += filter(None, [plan.level.caveat])
+        report.minima = ranking(plan, checker, [record.minima for record in records])
+        write_ranking(report.folder, plan, report.minima, top)
     return report
 
 
@@ -161,22 +166,27 @@ def _search_all(
     engine: str,
     pairs: Mapping[str, Pair],
     settings: SearchSettings,
-    jobs: int,
+    jobs: int | None,
     progress: Progress,
 ) -> list[PairRecord]:
     paths = {key: plan.store.folder / "searches" / f"{key}.json" for key in pairs}
     todo = [key for key, path in paths.items() if not path.exists()]
     work = (PairWork(plan.campaign, engine, *pairs[key], settings) for key in todo)
-    answers = parallel_map(search_pair, work, min(jobs, len(todo)))
+    answers = parallel_map(search_pair, work, min(jobs or default_jobs(), len(todo)))
     progress(0, len(todo))
-    for done, (key, (record, minima)) in enumerate(zip(todo, answers, strict=True), 1):
-        plan.campaign.add_systems(system for system, _ in minima)
+    for done, (key, (record, results)) in enumerate(zip(todo, answers, strict=True), 1):
         plan.store.pin_protocol(plan.campaign.settings, "relax")
-        for _, result in minima:
+        for result in results:
             plan.store.publish(result)
         publish(paths[key], record.model_dump_json())
         progress(done, len(todo))
-    return [validate(PairRecord, read_json(path), path) for path in paths.values()]
+    records = [validate(PairRecord, read_json(path), path) for path in paths.values()]
+    known = {info.id for info in plan.campaign.systems.infos()}
+    new = (info for record in records for info in record.systems if info.id not in known)
+    plan.campaign.add_systems(
+        System(info, relaxation_of(plan, info.id).task.geometry.atoms()) for info in new
+    )
+    return records
 
 
 def _request_verification(

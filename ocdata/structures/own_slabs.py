@@ -9,7 +9,7 @@ import numpy as np
 
 from ocdata.errors import OcdataError
 from ocdata.files import digest
-from ocdata.frames import ADSORBATE, SUBSURFACE, SURFACE, Array, fixed_mask, make_atoms
+from ocdata.frames import ADSORBATE, SUBSURFACE, SURFACE, Array, held_atoms, make_atoms
 from ocdata.structures.lattice import into_cell, reduce_plane, steady_round, upright_frame, widest_gap
 from ocdata.structures.motif import Motif
 from ocdata.structures.own_bulks import empty_widths
@@ -68,7 +68,7 @@ def list_sites(atoms: Atoms, name: str = "slab", settings: SamplingSettings | No
 def _stand_upright(atoms: Atoms, name: str) -> _Upright:
     check_atoms(atoms, name, MAX_ATOMS)
     try:
-        fixed = fixed_mask(atoms)
+        held = held_atoms(atoms)
     except OcdataError as error:
         raise OcdataError(f"{name}: {error}") from None
     cell = _periodic_cell(atoms, name)
@@ -90,7 +90,6 @@ def _stand_upright(atoms: Atoms, name: str) -> _Upright:
     a, b = np.delete(cell, axis, axis=0)
     heights = positions @ np.cross(a, b) / np.linalg.norm(np.cross(a, b))
     # The adsorbate goes on the side that is free to relax, or else where the cell vector points.
-    held = fixed if fixed.any() else _fixed_by_tags(atoms)
     lead = heights[~held].mean() - heights[held].mean() if held.any() and not held.all() else 0.0
     if (lead if abs(lead) > 0.5 else np.cross(a, b) @ cell[axis]) < 0:
         a, b = b, a
@@ -118,12 +117,6 @@ def _periodic_cell(atoms: Atoms, name: str) -> Array:
     return cell
 
 
-def _fixed_by_tags(atoms: Atoms) -> Array:
-    """The subsurface atoms, if the tags are OC20's. ASE's builders number the layers instead."""
-    tags = atoms.get_tags()
-    return (tags == SUBSURFACE) & (set(tags.tolist()) == {SUBSURFACE, SURFACE})
-
-
 def _refuse_adsorbate(atoms: Atoms, positions: Array, name: str) -> None:
     tags, heights = atoms.get_tags(), positions[:, 2]
     if (
@@ -137,9 +130,7 @@ def _refuse_adsorbate(atoms: Atoms, positions: Array, name: str) -> None:
 
 def _tags(atoms: Atoms, positions: Array, vectors: Array, depth: float) -> Array:
     """From the constraints; else from OC20's tags; else the top layer and whatever else is exposed."""
-    fixed = fixed_mask(atoms)
-    if not fixed.any():
-        fixed = _fixed_by_tags(atoms)
+    fixed = held_atoms(atoms)
     if not fixed.any():
         fixed = ~near_top(positions, depth)
         fixed[exposed_atoms(Motif(atoms.numbers, positions, vectors[:, :2], np.arange(len(atoms))))] = False

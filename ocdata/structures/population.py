@@ -95,10 +95,14 @@ class Population:
 
     def combinations(self) -> Iterator[tuple[Slab, Adsorbate]]:
         """Each slab with each adsorbate that fits on it."""
+        for catalyst, surface, adsorbate in self.numbered_combinations():
+            yield self.slab(catalyst, surface), self.adsorbates[adsorbate]
+
+    def numbered_combinations(self) -> Iterator[tuple[str, int, int]]:
+        """The same, unbuilt: each catalyst, with the numbers of its surface and of the adsorbate."""
         for catalyst in itertools.chain(*self.strata.values()):
-            fitting = [(number, each) for each in self.adsorbates for number in self.surfaces(catalyst, each)]
-            for number, adsorbate in sorted(fitting, key=lambda pair: pair[0]):
-                yield self.slab(catalyst, number), adsorbate
+            numbered = enumerate(self.adsorbates)
+            yield from sorted((catalyst, s, a) for a, each in numbered for s in self.surfaces(catalyst, each))
 
     def _load_crystal(self, catalyst: str) -> tuple[Bulk, list[Surface]]:
         bulk = self._tables[catalyst][catalyst]

@@ -62,12 +62,14 @@ class Sampler:
 
     def everything(self) -> Iterator[System]:
         """Every surface and site, in place of a draw."""
-        settings = self.population.settings
         for slab, adsorbate in self.population.combinations():
-            if settings.placement == "random":
-                yield from random_placements(slab, adsorbate, settings.random_placements, self.seed)
-            else:
-                yield from placements(slab, adsorbate)
+            yield from self.all_on(slab, adsorbate)
+
+    def all_on(self, slab: Slab, adsorbate: Adsorbate) -> Iterator[System]:
+        settings = self.population.settings
+        if settings.placement == "random":
+            return random_placements(slab, adsorbate, settings.random_placements, self.seed)
+        return placements(slab, adsorbate)
 
     def count_up_to(self, enough: int) -> int:
         """How many systems `everything` gives at most, counted only until there are `enough`."""

@@ -52,6 +52,7 @@ class SystemInfo(NamedTuple):
 class System:
     info: SystemInfo
     atoms: Atoms  # the adsorbate on the slab, unrelaxed, with tags and FixAtoms
+    is_fragment: bool = False  # imported frames that may belong to the same relaxation as others
 
     @property
     def slab(self) -> Atoms:

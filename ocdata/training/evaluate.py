@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,19 @@ import numpy as np
 from ocdata.campaign.plan import Plan
 from ocdata.dataset.reader import Dataset, open_dataset
 from ocdata.errors import OcdataError
-from ocdata.frames import EnergyKind
+from ocdata.files import digest
+from ocdata.frames import Array, EnergyKind
 from ocdata.models.predictor import Predictor
 from ocdata.progress import Progress, silent
 from ocdata.training import metrics, runs
 from ocdata.training.batches import labels
 from ocdata.training.data import Entries, energy_kind_of, is_split
-from ocdata.training.inputs import find_splits, open_sources
+from ocdata.training.inputs import Source, find_splits, open_sources
 from ocdata.training.normalization import LabelStatistics
 from ocdata.training.relax import RECORD, ledger_of
 from ocdata.training.runs import SplitScore
-from ocdata.training.scoring import check_comparable, score_samples
+from ocdata.training.saved_scoring import SavedScoring
+from ocdata.training.scoring import Scoring, check_comparable, score_samples
 from ocdata.training.single_points import SinglePoints
 
 
@@ -44,7 +47,7 @@ def evaluate(
     energy: str | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Score a model on its own task, beside the medians of its training labels."""
+    """Score a model on its own task, beside the medians of its training labels. The same call resumes."""
     predictor = Predictor(model.model if isinstance(model, Predictor) else model, allow_unseen=True)
     predictor.name = model.name if isinstance(model, Predictor) else predictor.name
     if Path(data).is_file() and not Path(data).name.endswith("lmdb"):
@@ -54,17 +57,22 @@ def evaluate(
     for dataset in datasets:
         check_comparable(predictor, dataset, energy)
     medians = predictor.model.medians or _training_medians(datasets[0])
-    total, done, scores = sum(map(len, sources)), 0, {}
-
-    def advance(count: int) -> None:
-        nonlocal done
-        progress(done := done + count, total)
-
+    total, done, scores, kept = sum(map(len, sources)), 0, {}, []
+    weights = predictor.model.weights_digest()
     for source in sources:
-        scores[source.name] = score_samples(predictor, source.entries, len(source), medians, advance).result()
+        kept.append(SavedScoring(digest(weights, source.fingerprint(), medians)))
+        for scoring in kept[-1].carry_on(partial(_score_part, predictor, source, medians), len(source)):
+            progress(done + scoring.count, total)
+        scores[source.name], done = scoring.result(), done + len(source)
+    for saved in kept:
+        saved.discard()
     return Evaluation(
         predictor.task, predictor.energy_kind, scores, _level_notes(predictor.model.level, datasets)
     )
+
+
+def _score_part(predictor: Predictor, source: Source, medians: dict[str, Any], places: Array) -> Scoring:
+    return score_samples(predictor, source.read(places), len(source), medians)
 
 
 def evaluate_relaxations(

@@ -14,7 +14,7 @@ from ocdata.dataset.reader import SUFFIXES, Dataset, open_dataset
 from ocdata.dataset.sample import Sample
 from ocdata.errors import OcdataError, unknown
 from ocdata.files import digest, visible_names
-from ocdata.frames import Array, fixed_mask
+from ocdata.frames import Array, held_atoms
 from ocdata.models.graph import MAX_ATOMS, Structure, build_graph
 from ocdata.models.recipes import Architecture
 from ocdata.structures.reading import check_atoms, check_no_overlap, read_structures
@@ -124,7 +124,7 @@ def _as_sample(atoms: Atoms, name: str, number: int, architecture: Architecture)
             len(build_graph([structure._replace(pbc=pbc)], architecture.cutoff, 10**6).edge_pairs)
             for pbc in {tuple(atoms.pbc), (True, True, True)}
         }
-        fixed = fixed_mask(atoms)
+        fixed = held_atoms(atoms)
     except OcdataError as error:
         raise OcdataError(f"{name}: {error}") from None
     if len(edges) > 1:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from more_itertools import chunked
 
-from ocdata.archives import add_array
+from ocdata.archives import add_array, refuse_to_replace
 from ocdata.dataset.formats.extxyz import xyz_frames
 from ocdata.dataset.sample import Sample
 from ocdata.dataset.tables import write_csv
@@ -33,17 +33,7 @@ def check_output(path: Path) -> None:
         raise OcdataError(
             f"{path}: end its name in .csv (energies), .extxyz (structures) or .npz (a submission)."
         )
-    if path.exists():
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                ours = f"{_MARK}.npy" in archive.namelist()
-        else:
-            with path.open("rb") as stream:
-                ours = _MARK.encode() in stream.readline(4096) + stream.readline(4096)
-        if not ours:
-            raise OcdataError(
-                f"{path} holds something else, so it is left alone. Choose another name with -o."
-            )
+    refuse_to_replace(path, _MARK.encode())
 
 
 def table_rows(answered: Answered, relaxed: bool) -> Iterator[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,7 +65,6 @@ def score_samples(
     samples: Iterable[Sample],
     total: int,
     medians: Mapping[str, Any],
-    advance: Callable[[int], None] = lambda count: None,
 ) -> Scoring:
     """Score `samples`, which are all or part of a split of `total`."""
     scoring, random = Scoring(), np.random.default_rng(0)
@@ -74,7 +73,6 @@ def score_samples(
         share = -(-_POINTS_KEPT * len(batch) // total)
         scored.points = {name: random.permutation(points)[:share] for name, points in scored.points.items()}
         scoring += scored
-        advance(len(batch))
     return scoring
 
 

@@ -21,6 +21,18 @@ def identity(path: Path) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def check_pages(path: Path) -> None:
+    """LMDB trusts a file's pages, and a damaged one can kill the process. This reads them without it."""
+    from lmdb.verify import VerifyError, verify
+
+    try:
+        problems = verify(str(path), subdir=False)
+    except VerifyError as error:
+        raise OcdataError(f"{path} does not open as an LMDB file ({error}).") from None
+    if problems:
+        raise OcdataError(f"{path} is damaged or cut short ({problems[0]}). Copy it again.")
+
+
 def open_for_reading(path: Path) -> lmdb.Environment:
     key = identity(path)
     if (environment := _OPEN.get(key)) is not None:

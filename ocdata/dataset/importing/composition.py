@@ -9,12 +9,11 @@ from ase.data import covalent_radii
 
 from ocdata.dataset.anomalies import bond_ratios
 from ocdata.files import digest
-from ocdata.frames import ADSORBATE, SUBSURFACE, SURFACE, Array, Frames
+from ocdata.frames import ADSORBATE, ORGANIC, SUBSURFACE, SURFACE, Array, Frames
 from ocdata.structures.adsorbates import shipped_adsorbates
 from ocdata.structures.molecules import BOND, MAX_ATOMS
 from ocdata.structures.tags import near_top
 
-_ORGANIC = (1, 6, 7, 8)
 _VACUUM = 4.0  # Å, more than the gap between the layers of any crystal
 
 
@@ -51,14 +50,14 @@ def tagged_adsorbate(frames: Frames) -> Array | None:
         return None
     if fixed.any():
         return adsorbate if fixed[deep].all() else None
-    organic = np.isin(frames.numbers, _ORGANIC)
+    organic = np.isin(frames.numbers, ORGANIC)
     return adsorbate if organic[adsorbate].all() and not organic[deep].all() else None
 
 
 def evident_adsorbate(frames: Frames) -> Array | None:
     """The free H, C, N and O atoms that cannot belong to the slab; None if there are none."""
     numbers, fixed = frames.numbers, frames.fixed
-    organic = np.isin(numbers, _ORGANIC)
+    organic = np.isin(numbers, ORGANIC)
     if not organic.any():
         return None
     bonded = _bonds(frames)
@@ -83,7 +82,7 @@ def evident_adsorbate(frames: Frames) -> Array | None:
 def is_evidently_bare(frames: Frames) -> bool:
     """Whether no H, C, N or O can be adsorbed: there is none free, or they keep the fixed part's ratio."""
     numbers, fixed = frames.numbers, frames.fixed
-    if not np.isin(numbers[~fixed], _ORGANIC).any():
+    if not np.isin(numbers[~fixed], ORGANIC).any():
         return True
     whole, part = Counter(numbers.tolist()), Counter(numbers[fixed].tolist())
     return bool(fixed.any()) and all(part[z] * len(numbers) == n * fixed.sum() for z, n in whole.items())

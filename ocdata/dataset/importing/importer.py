@@ -14,6 +14,7 @@ from ocdata.dataset.importing.ase_runs import read_ase_runs
 from ocdata.dataset.importing.discovery import Source, find_sources
 from ocdata.dataset.importing.levels import Filing
 from ocdata.dataset.importing.placing import Placer, describe
+from ocdata.dataset.importing.references import place_references
 from ocdata.dataset.importing.run import Run
 from ocdata.dataset.importing.shelf import Shelf
 from ocdata.dataset.importing.stitching import families, stitch
@@ -127,7 +128,7 @@ def _place(
         chains, copies = stitch(family, campaign.settings.quality.max_relaxed_force)
         placer.counts["known"] += copies
         placer.place_family(chains)
-    placer.place_references()
+    place_references(placer)
     yield from placer.new_systems()
     loose, seen = LooseFrames(shelf), placer.earlier.infos
     for excerpt in excerpts:

@@ -1,4 +1,4 @@
-"""Give each whole calculation its place: as a gas reference, a bare slab, or an adslab of some system."""
+"""Tell adslabs from bare slabs and molecules, and store each adslab under its system."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -13,15 +13,17 @@ from ocdata.dataset.anomalies import find_anomalies
 from ocdata.dataset.importing import composition
 from ocdata.dataset.importing.composition import formula
 from ocdata.dataset.importing.earlier import Earlier
-from ocdata.dataset.importing.levels import disagreements, with_own_mesh
-from ocdata.dataset.importing.pairing import Surface, content_of, difference
+from ocdata.dataset.importing.levels import with_own_mesh
+from ocdata.dataset.importing.pairing import Surface, content_of
 from ocdata.dataset.importing.run import SAME, Run, gaps
 from ocdata.dataset.importing.shelf import Shelf
 from ocdata.dataset.importing.stitching import NEXT_STEP
-from ocdata.engines.base import Level, Role
+from ocdata.engines.base import Role
 from ocdata.errors import OcdataError
 from ocdata.frames import ADSORBATE, Array, Frames
 from ocdata.structures.system import System, SystemInfo, system_id
+
+_CHANCE_NEIGHBOURS = 10
 
 
 def describe(frames: Frames, identity: str, slab: str, run: Run) -> System:
@@ -51,9 +53,9 @@ class Placer:
         self.counts: Counter[str] = Counter()  # what is new by its role, "extended" and "known"
         self.earlier = Earlier(shelf)
         self._depth = shelf.campaign.settings.sampling.surface_depth
-        self._slabs: dict[str, list[Run]] = defaultdict(list)  # by slab id
-        self._adslabs: dict[str, list[Run]] = defaultdict(list)
-        self._molecules: list[Run] = []
+        self.slabs: dict[str, list[Run]] = defaultdict(list)  # by slab id
+        self.adslabs: dict[str, list[Run]] = defaultdict(list)
+        self.molecules: list[Run] = []
         self._new: list[tuple[bool, System]] = []
         self._meshes: dict[tuple[str, str], str] = {}  # by slab id and level
 
@@ -89,7 +91,7 @@ class Placer:
         infos, frames = self.earlier.infos, run.ends
         if run.task and (run.task.subject in infos or run.task.subject in self.earlier.slab_ids):
             if run.task.role == "slab":
-                self._slabs[run.task.subject].append(self._meshed(run, run.task.subject))
+                self.slabs[run.task.subject].append(self.meshed(run, run.task.subject))
             else:
                 self._keep_adslab(run, infos[run.task.subject], frames.tags)
             return
@@ -108,13 +110,13 @@ class Placer:
                     f"{run.name} is a molecule or cluster of {formula(frames.numbers)}. "
                     f"The gas references are relaxed {', '.join(MOLECULES)}; leave the others out."
                 )
-            self._molecules.append(run)
+            self.molecules.append(run)
             return
         if (system := self._system_of(run, known)) is None:
             surface, tags = self._surface_and_tags(run)
             if ADSORBATE not in tags:
-                self._slabs[surface.id].append(
-                    self._meshed(replace(run, ends=replace(frames, tags=tags)), surface.id)
+                self.slabs[surface.id].append(
+                    self.meshed(replace(run, ends=replace(frames, tags=tags)), surface.id)
                 )
                 return
             identity = system_id(
@@ -123,6 +125,7 @@ class Placer:
             system = describe(replace(frames, tags=tags), identity, surface.id, run)
             quality = self.shelf.campaign.settings.quality
             sound = run.ends_below(quality.max_relaxed_force) and run.count > 1
+            system = replace(system, is_fragment=_is_fragment(run, sound))
             self._new.append(
                 (sound and not find_anomalies(system.atoms, frames.atoms(), None, quality), system)
             )
@@ -155,12 +158,12 @@ class Placer:
             try:
                 adsorbate = composition.evident_adsorbate(frames)
             except composition.Ambiguous as reason:
-                raise _ambiguous(run, str(reason)) from None
+                raise ambiguous(run, str(reason)) from None
             adsorbate = np.zeros(len(frames.numbers), dtype=bool) if adsorbate is None else adsorbate
             partner = surfaces.exactly(frames, adsorbate), adsorbate
         return partner[0], composition.tags_for(frames, partner[1], self._depth)
 
-    def _meshed(self, run: Run, slab: str) -> Run:
+    def meshed(self, run: Run, slab: str) -> Run:
         """One level may allow two meshes on a cell. Energies on different meshes must never meet."""
         if not run.mesh:
             return run
@@ -171,98 +174,22 @@ class Placer:
         )
 
     def _keep_adslab(self, run: Run, info: SystemInfo, tags: Array) -> None:
-        run = self._meshed(run, info.slab_id)
-        self._keep(run, info.id, "adslab", tags)
-        self._adslabs[info.slab_id].append(run)
+        run = self.meshed(run, info.slab_id)
+        self.keep(run, info.id, "adslab", tags)
+        self.adslabs[info.slab_id].append(run)
 
-    def _keep(self, run: Run, subject: str, role: Role, tags: Array, counted: bool = True) -> None:
+    def keep(self, run: Run, subject: str, role: Role, tags: Array, counted: bool = True) -> None:
         outcome = self.shelf.keep(run, subject, role, tags)
         self.counts[role if outcome == "new" else outcome] += counted
 
-    def place_references(self) -> None:
-        """Store the slabs and molecules, at every level that they are valid for, and check the pairs."""
-        limit = self.shelf.campaign.settings.quality.max_relaxed_force
-        for identity in dict.fromkeys([*self._slabs, *self._adslabs]):
-            runs = sorted(self._slabs.get(identity, []), key=lambda run: not run.ends_below(limit))
-            users = {run.level.id: (run.level, run.name) for run in self._adslabs.get(identity, [])}
-            users = self.earlier.adslab_levels(identity) | users
-            for run in runs:
-                with self.trying(run):
-                    if run.kind != "relax":
-                        raise OcdataError(f"{run.name} is a bare slab, but no relaxation. Leave it out.")
-                    if not users and not run.task and not composition.is_evidently_bare(run.ends):
-                        raise _ambiguous(run, "no adslab pairs with it, and its H, C, N or O may be adsorbed")
-                    self._keep(run, identity, "slab", run.ends.tags)
-            self._pair(
-                identity,
-                [*(r for r in runs if r.name not in self.problems), *self.earlier.slabs[identity]],
-                users,
-            )
-        self._report_near_misses()
-        for run in sorted(self._molecules, key=lambda run: not run.ends_below(limit)):
-            with self.trying(run):
-                self._keep_molecule(run, counted=True)
-        for run in self.earlier.molecules:
-            with self.trying(run):
-                self._keep_molecule(run, counted=False)
 
-    def _pair(self, identity: str, slabs: list[Run], users: dict[str, tuple[Level, str]]) -> None:
-        for level, adslab in users.values():
-            if not slabs or level.energy_kind != "total" or any(slab.level.id == level.id for slab in slabs):
-                continue
-            changes, slab = min(
-                ((disagreements(slab.level, slab.ends.numbers, level, False), slab) for slab in slabs),
-                key=lambda pair: len(pair[0]),
-            )
-            if changes:
-                self.problems[f"{adslab} + {slab.name}"] = _mismatch(slab.name, adslab, "; ".join(changes))
-            else:  # they differ only in the POTCARs of the adsorbate
-                self._keep(
-                    self._meshed(replace(slab, level=level), identity),
-                    identity,
-                    "slab",
-                    slab.ends.tags,
-                    counted=False,
-                )
-
-    def _keep_molecule(self, run: Run, counted: bool) -> None:
-        """A molecule has one k-point and few elements, so it serves levels that differ in the others."""
-        numbers = run.ends.numbers
-        subject, tags = f"gas-{formula(numbers)}", np.full(len(numbers), ADSORBATE)
-        levels = [store.level for store in self.shelf.stores.values()]
-        served = [level for level in levels if not disagreements(run.level, numbers, level, True)]
-        for number, level in enumerate(served or [run.level]):
-            if counted or self.shelf.store(level).load(f"{subject}.relax") is None:
-                self._keep(replace(run, level=level), subject, "gas", tags, counted and not number)
-
-    def _report_near_misses(self) -> None:
-        """A slab that nothing uses, beside an adslab of the same atoms that has none, was meant for it."""
-        surfaces, unused = self.earlier.surfaces.by_id, {}
-        for identity, runs in self._slabs.items():
-            if (
-                identity in surfaces
-                and identity not in self._adslabs
-                and identity not in self.earlier.slab_ids
-            ):
-                unused[formula(surfaces[identity].numbers)] = (surfaces[identity], runs[0].name)
-        for identity, runs in self._adslabs.items():
-            lacks_slab = (
-                identity in surfaces and identity not in self._slabs and not self.earlier.slabs[identity]
-            )
-            if lacks_slab and (meant := unused.get(formula(surfaces[identity].numbers))):
-                name, cause = meant[1], difference(meant[0], surfaces[identity])
-                for run in runs:
-                    self.problems[f"{run.name} + {name}"] = _mismatch(name, run.name, cause)
+def _is_fragment(run: Run, sound: bool) -> bool:
+    """As when a file holds shuffled frames, of which a few neighbours may be of one relaxation by chance."""
+    among_others = "part" in run.labels and "system_id" not in run.labels
+    return run.count == 1 or (among_others and (not sound or run.count < _CHANCE_NEIGHBOURS))
 
 
-def _mismatch(slab: str, adslab: str, cause: str) -> str:
-    return (
-        f"The bare slab {slab} and the adslab {adslab} are not paired: {cause}. "
-        "Both are kept, with total energies only. Run one again to match the other."
-    )
-
-
-def _ambiguous(run: Run, reason: str) -> OcdataError:
+def ambiguous(run: Run, reason: str) -> OcdataError:
     return OcdataError(
         f"{run.name}: the adsorbate cannot be told from the slab, since {reason}. Import it together with "
         "its bare slab or adslabs, or tag the atoms (0 fixed, 1 surface, 2 adsorbate)."

@@ -10,6 +10,7 @@ from ocdata.engines.vasp.kpoints import mesh_for
 from ocdata.engines.vasp.output import UNNAMED_DISPERSION, Mesh, VaspOutput, element_of, tag_value
 from ocdata.engines.vasp.potcars import setup_of, title_of
 from ocdata.engines.vasp.settings import VaspSettings
+from ocdata.frames import ORGANIC
 from ocdata.schema import differences
 
 # eV per atom, from H2, H2O, CO and N2 (Chanussot et al., ACS Catal. 11, 6059, 2021).
@@ -159,7 +160,7 @@ def _kpoint_rule(output: VaspOutput, preferred: float, role: Role | None) -> flo
     if not isinstance(mesh, Mesh):
         return mesh
     if role is None:
-        role = "gas" if mesh.divisions == (1, 1, 1) and set(frames.numbers) <= {1, 6, 7, 8} else "slab"
+        role = "gas" if mesh.divisions == (1, 1, 1) and set(frames.numbers) <= set(ORGANIC) else "slab"
     for length in (preferred, *_USUAL_LENGTHS):
         if mesh.divisions == mesh_for(frames.cells[0], role, length):
             return float(length) if mesh.monkhorst_pack else f"{length:g}, centred on Γ"

@@ -41,7 +41,8 @@ class Lobster:
 
     def lobsterin(self) -> str:
         reach = min(_LONGEST_BOND, 2 * _BOND_CUSHION * covalent_radii[self._atoms.numbers].max())
-        lines = ["COHPstartEnergy -15.0", "COHPendEnergy 5.0", "basisSet pbeVaspFit2015"]
+        # The 2s bands of O and N, and with them the bonds within an adsorbate, lie down to -25 eV.
+        lines = ["COHPstartEnergy -35.0", "COHPSteps 801", "COHPendEnergy 5.0", "basisSet pbeVaspFit2015"]
         lines += [f"basisfunctions {element} {' '.join(shells)}" for element, shells in self._basis.items()]
         return "\n".join([*lines, f"cohpGenerator from 0.1 to {reach:.2f}", "skipCOOP", ""])
 
