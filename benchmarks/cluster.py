@@ -7,20 +7,19 @@ The systems are 200 sampled ones, repeated under new ids. `lpad add` is timed on
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from ase.calculators.calculator import Calculator
 from fireworks import Firework, FWorker, LaunchPad, PyTask
 from fireworks.core.rocket import Rocket
 
+from benchmarks.measuring import measure
 from ocdata.calculations.result import Result
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.pack import pack
@@ -48,25 +47,6 @@ class Flat(Calculator):
     def calculate(self, atoms: Any, *_: Any) -> None:
         super().calculate(atoms)
         self.results = {"energy": 0.0, "forces": np.zeros((len(atoms), 3))}
-
-
-class Cost(NamedTuple):
-    wall: float
-    cpu: float
-    megabytes: float
-
-
-def cost_of(*words: object) -> Cost:
-    """Of a whole command. A small parent starts it, since a child's peak memory begins at its parent's."""
-    meter = (
-        "import resource, subprocess, sys, time; start = time.perf_counter();"
-        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
-        "print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)"
-    )
-    program = Path(sys.executable).with_name(str(words[0]))
-    said = subprocess.check_output([sys.executable, "-c", meter, program, *map(str, words[1:])])
-    return Cost(*map(float, said.split()))
 
 
 def campaign_of(path: Path, models: list[System], count: int) -> Campaign:
@@ -151,8 +131,13 @@ def compare_submission(folder: Path, mongo: Mongo, models: list[System], large: 
         (
             "lpad add",
             files,
-            cost_of(
-                "lpad", "-l", launchpad_file(folder, mongo, "peer"), "add", "--dir", peer.path / "fireworks"
+            measure(
+                "-l",
+                launchpad_file(folder, mongo, "peer"),
+                "add",
+                "--dir",
+                peer.path / "fireworks",
+                program="lpad",
             ),
         )
     ]
@@ -160,13 +145,20 @@ def compare_submission(folder: Path, mongo: Mongo, models: list[System], large: 
     for name, count in (("small", 500), ("medium", 5000), ("large", 0)):
         campaign = campaign_of(folder / name, models, count) if count else large
         own_file = launchpad_file(folder, mongo, name) if count else file
-        cost = cost_of("ocdata", "submit", "-C", campaign.path, "--launchpad", own_file, "--engine", ENGINE)
+        cost = measure("submit", "-C", campaign.path, "--launchpad", own_file, "--engine", ENGINE)
         with connected(own_file) as launchpad:
             costs.append(("ocdata submit", queued := launchpad.fireworks.count_documents({}), cost))
             wall, cpu, bare_wall, bare_cpu = milliseconds_a_launch(launchpad)
         launches.append([queued, wall, bare_wall, wall - bare_wall, cpu, bare_cpu, cpu - bare_cpu])
     rows = [
-        [name, n, cost.wall, round(n / cost.wall), round(n / cost.cpu), round(cost.megabytes)]
+        [
+            name,
+            n,
+            cost.wall_seconds,
+            round(n / cost.wall_seconds),
+            round(n / cost.seconds),
+            round(cost.megabytes),
+        ]
         for name, n, cost in costs
     ]
     print(table(["", "tasks", "wall s", "per wall s", "per CPU s", "peak MB"], rows), end="\n\n")
@@ -179,8 +171,11 @@ def time_status(campaign: Campaign, file: Path, count: int) -> None:
     rows = []
     for name in ("loose", "packed"):
         for queue in ([], ["--launchpad", file]):
-            best = min(cost_of("ocdata", "status", "-C", campaign.path, *queue) for _ in range(3))
-            rows.append([f"{count:,} {name}", "yes" if queue else "no", best.wall, best.cpu])
+            best = min(
+                (measure("status", "-C", campaign.path, *queue) for _ in range(3)),
+                key=lambda cost: cost.wall_seconds,
+            )
+            rows.append([f"{count:,} {name}", "yes" if queue else "no", best.wall_seconds, best.seconds])
         if name == "loose":
             pack(campaign)
     print(table(["status of", "queue's view", "wall s", "CPU s"], rows))

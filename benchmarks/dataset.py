@@ -9,7 +9,6 @@ import json
 import math
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks.measuring import measure
 from ocdata.calculations.result import Result
 from ocdata.campaign.folder import Campaign
 from ocdata.cli.common import table
@@ -63,15 +63,6 @@ def build_campaign(trajectories: Path, folder: Path, frames: int) -> None:
     campaign.add_systems(systems())
 
 
-def time_export(campaign: Path) -> tuple[int, float, float]:
-    """Frames written, CPU seconds, and peak resident MB."""
-    command = [sys.executable, "-m", "ocdata", "export-lmdb", "-C", str(campaign), "--jobs", "1", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        manifest = json.loads(process.stdout.read())
-        _, _, usage = os.wait4(process.pid, 0)
-    return sum(manifest["counts"]["s2ef"].values()), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def drop_from_cache(split: Path) -> None:
     for path in split.glob("*.lmdb"):
         with path.open("rb") as file:
@@ -104,7 +95,8 @@ def main() -> None:
         folder = options.keep or Path(scratch) / "ours"
         if not (folder / "campaign").exists():
             build_campaign(trajectories, folder, options.frames)
-        frames, seconds, peak = time_export(folder / "campaign")
+        seconds, _, peak, manifest = measure("export-lmdb", "-C", folder / "campaign", "--jobs", 1)
+        frames = sum(manifest["counts"]["s2ef"].values())
         drop_from_cache(split := folder / "campaign/lmdb/s2ef/train")
         entries, uncached, reader_memory = time_reads(split)
         _, cached, _ = time_reads(split)  # the same entries again

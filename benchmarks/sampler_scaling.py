@@ -1,23 +1,11 @@
 """Time and memory of `ocdata sample` as a campaign grows: `python -m benchmarks.sampler_scaling`."""
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.measuring import measure
 from ocdata.cli.common import table
-
-
-def measure(count: int, folder: Path) -> tuple[float, float, dict]:
-    """CPU seconds, peak megabytes and the report of the whole command in one process, workflows included."""
-    command = [sys.executable, "-m", "ocdata", "sample", f"--n={count}", "--jobs=1", "--json", "-C", folder]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        report = json.loads(process.stdout.read())
-        usage = os.wait4(process.pid, 0)[2]
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, report
 
 
 def main() -> None:
@@ -28,7 +16,8 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for count in options.sizes:
-            seconds, megabytes, report = measure(count, (options.keep or Path(scratch)) / str(count))
+            folder = (options.keep or Path(scratch)) / str(count)
+            seconds, _, megabytes, report = measure("sample", "--n", count, "--jobs", 1, "-C", folder)
             relative = seconds / (rows[0][1] if rows else seconds)
             redrawn = f"{report['redrawn'] / count:.2%} {report['setbacks']}"
             rows.append((count, seconds, 1000 * seconds / count, relative, round(megabytes), redrawn))

@@ -67,7 +67,7 @@ def exhaustive(engine: Engine, slab: Slab, adsorbate: Adsorbate, bare: Atoms) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=int, default=10)
-    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--seed", type=int, default=2028)
     parser.add_argument("--max-atoms", type=int, default=26)
     parser.add_argument("--cache", type=Path, help="keeps the exhaustive searches, which take the time")
     options = parser.parse_args()

@@ -32,11 +32,11 @@ READERS: dict[str, Callable[[Path], int]] = {
 }
 
 
-def lengthened(text: str) -> str:
+def lengthened(text: str, count: int = STEPS) -> str:
     """As in a real run, only the last step has bands and densities of states."""
     steps = re.findall(r" <calculation>.*?</calculation>\n", text, re.DOTALL)
     bare = [re.sub(r"  <eigenvalues>.*(?= </calculation>)", "", step, flags=re.DOTALL) for step in steps]
-    return text.replace("".join(steps), "".join([*islice(cycle(bare), STEPS - 1), steps[-1]]))
+    return text.replace("".join(steps), "".join([*islice(cycle(bare), count - 1), steps[-1]]))
 
 
 def cpu_seconds(reader: Callable[[Path], int], path: Path) -> float:

@@ -1,5 +1,6 @@
 """The base of every settings class, and the one place that turns a TOML file into one."""
 
+import itertools
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from ocdata.errors import OcdataError, unknown
 
-MAX_SETTINGS_BYTES = 1_000_000
+MAX_SETTINGS_BYTES, MAX_KEYS, MAX_DEPTH = 1_000_000, 2000, 20
 
 
 class Frozen(BaseModel):
@@ -25,9 +26,22 @@ def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_SETTINGS_BYTES:
         raise OcdataError(f"{path} is over {MAX_SETTINGS_BYTES:,} bytes, too large for a settings file.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return _within_limits(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise OcdataError(f"{path} is not valid TOML in UTF-8: {error}. Correct it and try again.") from None
+
+
+def _within_limits(values: dict[str, Any], source: str | Path) -> dict[str, Any]:
+    level: list[Any] = [values]
+    keys = 0
+    for _ in range(MAX_DEPTH + 1):
+        tables = [value for value in level if isinstance(value, dict)]
+        lists = [value for value in level if isinstance(value, list)]
+        keys += sum(map(len, tables))
+        level = list(itertools.chain(*(table.values() for table in tables), *lists))
+    if level or keys > MAX_KEYS:
+        raise OcdataError(f"{source} has over {MAX_KEYS:,} keys or {MAX_DEPTH} levels. Simplify it.")
+    return values
 
 
 def validate(model: type[Model], values: Mapping[str, Any], source: str | Path) -> Model:
@@ -70,11 +84,11 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
             raise OcdataError(f"--set {assignment}: write it as KEY=VALUE, such as relax.fmax=0.05.")
         try:
             value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+        except (tomllib.TOMLDecodeError, RecursionError):
             value = text
         for part in reversed(key.split(".")):
             value = {part: value}
-        values = merged(values, value)
+        values = merged(values, _within_limits(value, "--set"))
     return values
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.own_structures import OwnStructures
-from ocdata.campaign.pins import read_json
+from ocdata.campaign.records import read_json
 from ocdata.errors import OcdataError
 from ocdata.files import digest, write_atomic
 from ocdata.materials_project import MaterialsProject, Page

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ocdata.campaign.pins import check_pin, pin, read_json
+from ocdata.campaign.pins import check_pin, pin
+from ocdata.campaign.records import read_json
 from ocdata.campaign.results import ResultStore
 from ocdata.campaign.settings import Settings, to_toml
 from ocdata.campaign.systems import BATCH_SIZE, SystemStore

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ocdata.campaign.folder import MARKER, Campaign
-from ocdata.campaign.pins import read_json
+from ocdata.campaign.records import damaged, read_json
 from ocdata.errors import OcdataError
 from ocdata.files import digest, publish, visible_names, write_atomic
 from ocdata.leases import exclusive
@@ -72,8 +72,12 @@ class OwnStructures:
 
     def records(self, kind: str) -> dict[str, dict[str, Any]]:
         """The saved "slabs" or "adsorbates", by the names that campaign.toml knows them by."""
-        names = sorted(visible_names(self.folder / kind))
-        return {name.removesuffix(".json"): read_json(self.folder / kind / name) for name in names}
+        found = {}
+        for path in sorted(self.folder / kind / name for name in visible_names(self.folder / kind)):
+            found[path.stem] = read_json(path)
+            if named_record(path.stem.rpartition("-")[0], **found[path.stem])[0] != path.stem:
+                raise damaged(path, "it fails the checksum in its name")
+        return found
 
     def save_record(self, kind: str, name: str, record: Mapping[str, Any]) -> None:
         self.campaign.create()

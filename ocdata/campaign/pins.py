@@ -5,17 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ocdata.campaign.records import read_json
 from ocdata.errors import OcdataError
 from ocdata.files import publish
 from ocdata.schema import differences
-
-
-def read_json(path: Path) -> Any:
-    """One of the small records that a campaign keeps."""
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise OcdataError(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
 def check_pin(path: Path, values: Mapping[str, Any], work: str) -> None:

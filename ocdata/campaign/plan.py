@@ -10,6 +10,7 @@ from ocdata.calculations.follow_ups import follow_ups, planned_follow_ups
 from ocdata.calculations.gas import MOLECULES, gas_molecule, gas_task_id
 from ocdata.calculations.task import Geometry, Kind, Task, task_id
 from ocdata.campaign.folder import Campaign
+from ocdata.campaign.records import damaged
 from ocdata.campaign.results import ResultStore, Survey
 from ocdata.engines.base import Level, Role
 from ocdata.engines.catalog import load_engine
@@ -134,5 +135,8 @@ def _parent_id(follow_up: str) -> str:
 
 def _requested(store: ResultStore) -> Iterator[Task]:
     for name in sorted(visible_names(store.folder / _REQUESTS)):
-        with (store.folder / _REQUESTS / name).open("rb") as lines:
-            yield from map(Task.model_validate_json, lines)
+        path = store.folder / _REQUESTS / name
+        lines = path.read_text("utf-8", "replace")
+        if digest(lines) != path.stem:
+            raise damaged(path, "it fails its checksum")
+        yield from map(Task.model_validate_json, lines.split("\n")[:-1])

@@ -24,9 +24,12 @@ from ocdata.calculations.protocol import Protocol
 from ocdata.calculations.result import SUMMARY_BYTES, CorruptResult, Result, Summary, read_summary
 from ocdata.calculations.task import KINDS
 from ocdata.campaign import pack_files
-from ocdata.campaign.pins import check_pin, pin, read_json
+from ocdata.campaign.pins import check_pin, pin
+from ocdata.campaign.records import damaged, read_json
 from ocdata.engines.base import EngineSpec, Level
+from ocdata.engines.vasp.level import PAPER_GAS_ENERGIES
 from ocdata.files import publish, visible_names, write_atomic
+from ocdata.schema import validate
 
 _CACHED_SECONDS = 30e-6  # a summary that takes longer than this came from the disk, not from memory
 
@@ -49,16 +52,19 @@ class ResultStore:
 
     @cached_property
     def _record(self) -> dict[str, Any]:
-        return dict(read_json(self.folder / "level.json"))
+        return read_json(self.folder / "level.json")
 
     @cached_property
     def level(self) -> Level:
-        return Level.model_validate(self._record["level"])
+        level = validate(Level, self._record["level"], self.folder / "level.json")
+        if level.id != self.folder.name or level.gas_energies not in (None, PAPER_GAS_ENERGIES):
+            raise damaged(self.folder / "level.json", "it is not the level that its folder is named after")
+        return level
 
     @property
     def engine(self) -> EngineSpec | None:
         """The engine that the level began with; None if it began with imported results."""
-        return self._record["engine"] and EngineSpec.model_validate(self._record["engine"])
+        return self._record["engine"] and validate(EngineSpec, self._record["engine"], self.folder)
 
     def exists(self) -> bool:
         return (self.folder / "level.json").exists()

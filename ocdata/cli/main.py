@@ -62,6 +62,8 @@ def main() -> None:
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         _fail(f"{where}{error.strerror or error}. Put that right, then run the same command again.")
+    except MemoryError:
+        _fail("Out of memory. Give the command more, or fewer --jobs, then run it again.")
     except Exception as error:
         with tempfile.NamedTemporaryFile("w", prefix="ocdata-", suffix=".log", delete=False) as log:
             traceback.print_exc(file=log)

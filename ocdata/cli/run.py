@@ -117,6 +117,8 @@ def _queue_step(queue: QueueView, found: Status, campaign: Path) -> str | None:
     """What the queue needs, if it is in use for this campaign."""
     from ocdata.dispatch.workflow_files import QLAUNCH
 
+    if queue.trouble and any(row["waiting"] for level in found.levels for row in level.tasks.values()):
+        return f"put the database right, then {command_for(campaign, 'recover')}"
     rows = [row for level in found.levels if level.level in queue.levels for row in level.tasks.values()]
     due = sum(row[state] for row in rows for state in ("running", "paused", "failed", "waiting"))
     if due > queue.live or queue.states.get("RUNNING", 0) > sum(row["running"] for row in rows):

@@ -28,7 +28,7 @@ FORMATS: tuple[Format, ...] = ("oc20", "aselmdb", "extxyz")
 WITHHELD = "test-labels-withheld"  # a file in the campaign
 EVALUATION_FRAMES = 1_000_000
 # Fewer frames than this are written sooner than worker processes start.
-_PARALLEL_FRAMES = {"oc20": 100_000, "aselmdb": 5_000, "extxyz": 5_000}
+_PARALLEL_FRAMES = {"oc20": 100_000, "aselmdb": 15_000, "extxyz": 5_000}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ocdata.campaign.pins import read_json
+from ocdata.campaign.records import read_json
 from ocdata.dataset.formats.block import DatasetTask
 from ocdata.engines.base import Level
 from ocdata.errors import OcdataError

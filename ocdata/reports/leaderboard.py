@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from ocdata.campaign.pins import read_json
 from ocdata.campaign.plan import Plan
+from ocdata.campaign.records import read_json
 from ocdata.dataset.tables import write_csv
 from ocdata.errors import OcdataError
 from ocdata.files import digest, file_digest, visible_names, write_atomic

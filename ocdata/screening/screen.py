@@ -12,8 +12,8 @@ from more_itertools import always_iterable
 from ocdata.calculations.task import task_id
 from ocdata.campaign.folder import Campaign
 from ocdata.campaign.own_structures import OwnStructures
-from ocdata.campaign.pins import read_json
 from ocdata.campaign.plan import Plan
+from ocdata.campaign.records import read_json
 from ocdata.campaign.selection import Selection
 from ocdata.dispatch.local import default_jobs, run_locally
 from ocdata.dispatch.workflow_files import write_workflows

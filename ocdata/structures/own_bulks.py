@@ -52,7 +52,8 @@ def empty_widths(positions: np.ndarray, cell: np.ndarray) -> np.ndarray:
 def read_bulks(path: Path) -> list[Bulk]:
     """The bulks in a file. One takes the file's name as its id; several, or a POSCAR's, go by formula."""
     structures = read_structures(path)
-    bulks = [make_bulk(atoms, str(path), path.name) for atoms in structures]
+    names = [f"{path}@{number}" for number in range(len(structures))] if structures[1:] else [str(path)]
+    bulks = [make_bulk(atoms, name, path.name) for atoms, name in zip(structures, names, strict=True)]
     if len(bulks) == 1 and not is_generic(path):
         return [replace(bulks[0], id=path.stem)]
     return [

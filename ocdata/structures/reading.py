@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ase import Atoms
 
 MAX_BYTES = 20_000_000
+MAX_CIF_SITES = 2000  # ASE compares every pair of them
 _BY_SUFFIX = {".cif": "cif", ".xyz": "extxyz", ".extxyz": "extxyz", ".vasp": "vasp", ".traj": "traj"}
 _VASP_NAMES = ("poscar", "contcar")
 
@@ -46,12 +47,7 @@ def read_structures(path: Path) -> list[Atoms]:
                 text = path.read_text(encoding="utf-8-sig", errors="replace").rstrip() + "\n"
                 stream = io.StringIO(text)
                 stream.name = str(path)  # a VASP 4 file leaves its elements to the POTCAR beside it
-                if kind == "cif":
-                    found = ase.io.read(
-                        io.BytesIO(text.encode("ascii", "replace")), ":", kind, store_tags=True
-                    )
-                else:
-                    found = ase.io.read(stream, ":", kind)
+                found = _read_cif(text) if kind == "cif" else ase.io.read(stream, ":", kind)
     except Exception as error:  # ASE's parsers answer bad input with any type at all
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         raise OcdataError(
@@ -60,6 +56,16 @@ def read_structures(path: Path) -> list[Atoms]:
     if not found or not all(map(len, found)):
         raise OcdataError(f"{path} holds no atoms. Check that it is whole, and saved as UTF-8.")
     return list(found)
+
+
+def _read_cif(text: str) -> list[Atoms]:
+    from ase.io.cif import parse_cif
+
+    stream = io.BytesIO(text.encode("ascii", "replace"))
+    blocks = [block for block in parse_cif(stream) if block.has_structure()]
+    if any(len(block.get_symbols()) > MAX_CIF_SITES for block in blocks):
+        raise ValueError(f"it lists over {MAX_CIF_SITES:,} sites; save it as POSCAR or extended XYZ")
+    return [block.get_atoms(store_tags=True) for block in blocks]
 
 
 def read_structure(path: Path) -> Atoms:

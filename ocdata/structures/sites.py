@@ -149,13 +149,11 @@ class SiteMap:
         first, second, steps = table[:, 0].astype(int), table[:, 1].astype(int), steps[once]
 
         middles, halves = self.positions[first, :2] + steps[:, :2] / 2, steps[:, :2] / 2
-        same = np.zeros((len(first), len(first)), bool)
-        for matrix, moved in zip(motif.operations[0], motif.images(middles), strict=True):
-            a, b = np.nonzero(_coincide(motif, middles, moved))
-            for sign in (1,) if ordered else (1, -1):
-                agree = np.linalg.norm(halves[a] - sign * halves[b] @ matrix, axis=1) < SAME_SITE / 2
-                same[a[agree], b[agree]] = True
-        kept = ~np.tril(same, -1).any(axis=1)
+        later, operation, earlier = _repeats(motif, middles, motif.images(middles))
+        turned = np.einsum("ni,nij->nj", halves[earlier], motif.operations[0][operation])
+        kept = np.ones(len(first), bool)
+        for sign in (1,) if ordered else (1, -1):
+            kept[later[np.linalg.norm(halves[later] - sign * turned, axis=1) < SAME_SITE / 2]] = False
         starts = self.positions[first[kept]]
         ends = self._sites(second[kept], starts + steps[kept])
         return list(zip(self._sites(first[kept], starts), ends, strict=True))
@@ -177,19 +175,24 @@ def _keys(motif: Motif, positions: Array) -> Array:
     return steady_round(positions[:, :2] @ motif.inverse, 1 / _KEY_STEPS)
 
 
-def _coincide(motif: Motif, points: Array, others: Array) -> Array:
-    """[P, Q] which points [P, 2] and others [Q, 2] are one spot of the periodic surface."""
-    u, v = (points @ motif.inverse).T[:, :, None] - (others @ motif.inverse).T[:, None, :]
-    u -= np.rint(u)
-    v -= np.rint(v)
-    (aa, ab), (_, bb) = motif.plane @ motif.plane.T
-    return u * (aa * u + 2 * ab * v) + bb * v * v < SAME_SITE**2
+def _repeats(motif: Motif, xy: Array, images: Array) -> tuple[Array, Array, Array]:
+    """The (i, g, j), with j before i, for which `xy` [S, 2] at i and `images` [G, S, 2] at g, j coincide."""
+    from scipy.spatial import KDTree
+
+    points, others = (into_cell(each.reshape(-1, 2) @ motif.inverse) for each in (xy, images))
+    reach = SAME_SITE * np.linalg.norm(motif.inverse, axis=0).max() + 1e-6
+    near = KDTree(points, boxsize=1).sparse_distance_matrix(
+        KDTree(others, boxsize=1), reach, np.inf, output_type="ndarray"
+    )
+    i, (g, j) = near["i"], np.divmod(near["j"], len(xy))
+    same = (j < i) & ((motif.shortest(xy[i] - images[g, j]) ** 2).sum(axis=1) < SAME_SITE**2)
+    return i[same], g[same], j[same]
 
 
 def _firsts(motif: Motif, xy: Array, images: Array, sizes: Array) -> Array:
     """Which sites have no image [G, S, 2] of an earlier site of their size on them."""
-    same = np.any([_coincide(motif, xy, moved) for moved in images], axis=0) & (sizes == sizes[:, None])
-    return ~np.tril(same, -1).any(axis=1)
+    later, _, earlier = _repeats(motif, xy, images)
+    return np.bincount(later[sizes[later] == sizes[earlier]], minlength=len(xy)) == 0
 
 
 def _normals(corners: Array) -> Array:

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ocdata.archives import npz_bytes
-from ocdata.campaign.pins import read_json
+from ocdata.campaign.records import read_json
 from ocdata.errors import OcdataError
 from ocdata.files import visible_names, write_atomic
 from ocdata.frames import Array, EnergyKind

@@ -1,13 +1,13 @@
 """What goes wrong on clusters. Each time, no finished step is lost, doubled or computed again."""
 
 import shutil
-import subprocess
 from collections import Counter
 
 import psutil
 import pytest
 
 from ocdata.dispatch.workflow_files import write_workflows
+from tests.support import trials
 from tests.support.vasp import potcar_text, wait_until
 from tests.vasp.bench import assert_sound
 
@@ -149,13 +149,9 @@ def test_two_campaigns_with_the_same_systems_on_one_launchpad(site):
 
 @pytest.fixture
 def small_disk(site):
-    (disk := site.folder / "disk").mkdir()
-    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], capture_output=True)
-    if mounted.returncode:
-        pytest.skip(f"a small tmpfs cannot be mounted here: {mounted.stderr.decode().strip()}")
-    yield disk
-    site.close()
-    subprocess.run(["umount", "--lazy", disk], check=True)
+    with trials.small_disk(site.folder / "disk", 2**23) as disk:
+        yield disk
+        site.close()
 
 
 def test_a_full_disk(site, small_disk):
@@ -192,3 +188,21 @@ def test_a_failed_task_is_reported_and_retried_from_its_last_step(site):
     assert "1 failed runs queued again" in site.run("ocdata recover")
     site.run(WORK)
     assert_all_done_once(site, plan)
+
+
+@pytest.mark.parametrize("command", ["submit", "recover"])
+def test_queueing_survives_kills_and_a_rival(site, command, tmp_path):
+    site.configure()
+    site.campaign(count=40, queued=False)
+
+    def empty_the_queue():
+        with site.mongo.client() as client:
+            client.drop_database(site.database)
+
+    def queue(_):
+        return Counter(site.states())
+
+    trial = trials.Trial([command], site.folder, tmp_path / "here", queue, empty_the_queue)
+    assert list(trial.expected.values()) == [1] * 45
+    trial.kills()
+    trial.rivals()

@@ -125,3 +125,12 @@ def test_a_campaign_from_a_newer_version_is_refused(tmp_path):
     (tmp_path / "campaign.json").write_text('{"format": 99, "id": "x"}')
     with pytest.raises(OcdataError, match="Upgrade"):
         Campaign.open(tmp_path)
+
+
+def test_a_changed_digit_in_a_record_never_shifts_an_energy(tmp_path):
+    plan = Plan(small_campaign(tmp_path, 1), "vasp")
+    plan.request([plan.task("extra.relax", "relax", "slab", small_system().slab)])
+    for path in (next(plan.store.folder.glob("requested/*")), plan.store.folder / "level.json"):
+        path.write_text(path.read_text().replace("7.204", "7.304").replace("10.0", "10.1"))
+        with pytest.raises(OcdataError, match=f"{path.name} is damaged"):
+            campaign_status(tmp_path)

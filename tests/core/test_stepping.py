@@ -4,19 +4,24 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from ase import units
+from ase import Atoms, units
+from ase.build import fcc100
 from ase.calculators.emt import EMT as Emt
+from ase.constraints import FixAtoms
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ocdata.calculations.gas import energies_per_atom
 from ocdata.calculations.run import Limits
 from ocdata.campaign.folder import Campaign
+from ocdata.engines.base import Job
+from ocdata.engines.calculator import FactoryEngine
 from ocdata.engines.journal import Journal
-from ocdata.engines.settings import Optimizer
+from ocdata.engines.machine import Machine
+from ocdata.engines.settings import Optimizer, RelaxSettings
 from ocdata.engines.stepping import thermal_velocities
 from ocdata.frames import Frames
-from tests.support.campaigns import run_here, small_campaign, small_system
+from tests.support.campaigns import EMT, run_here, small_campaign, small_system
 
 SYSTEM = small_system()
 ONLY_RELAX = {"md": {"share": 0}, "rattle": {"share": 0}}
@@ -131,3 +136,18 @@ def test_the_embedded_potential_agrees_with_chgnets_own_calculator():
     np.testing.assert_allclose(ours.get_forces(), theirs.get_forces(), atol=1e-4)
     ours.positions[-1, 2] += 9
     assert np.abs(ours.get_forces()[-1]).max() == 0
+
+
+@pytest.mark.parametrize("optimizer", ["lbfgs", "surrogate"])
+def test_a_bare_slab_leaves_a_saddle_that_symmetry_holds_it_on(optimizer, tmp_path):
+    slab = fcc100("Cu", (2, 2, 1), vacuum=8, periodic=True)
+    slab += Atoms("Cu", [slab.positions[0] + [0, 0, 2.3]])  # right on top of another
+    slab.set_constraint(FixAtoms(range(4)))
+    energies = {}
+    for role in ("adslab", "slab"):
+        (folder := tmp_path / role).mkdir()
+        job = Job(folder, Machine(), role, 1, Frames.of(slab), 300)
+        frames = FactoryEngine(EMT, {}).relax(slab, RelaxSettings(optimizer=optimizer, fmax=0.01), job).frames
+        assert frames.is_relaxed(0.01) and (frames.positions[:, :4] == slab.positions[:4]).all()
+        energies[role] = frames.energies[-1]
+    assert energies["slab"] < energies["adslab"] - 0.5

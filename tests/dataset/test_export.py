@@ -1,5 +1,4 @@
 import csv
-import json
 import os
 import pickle
 import resource
@@ -25,6 +24,7 @@ from ocdata.dataset.export_xyz import export_xyz
 from ocdata.dataset.inspection import inspect_dataset
 from ocdata.dataset.reader import find_datasets, open_dataset
 from ocdata.dataset.tables import write_csv
+from ocdata.engines.base import Level
 from ocdata.errors import OcdataError
 from ocdata.frames import wrapped
 from ocdata.leases import exclusive
@@ -188,10 +188,11 @@ def test_paused_relaxations_serve_s2ef(tmp_path):
 
 @pytest.mark.parametrize("kind", ["adsorption", "none"])
 def test_nothing_is_subtracted_from_a_model_of_adsorption_energies_or_of_forces(campaign, kind):
-    store = campaign.choose_level()
-    record = json.loads((store.folder / "level.json").read_text())
-    record["level"]["energy_kind"] = kind
-    (store.folder / "level.json").write_text(json.dumps(record))
+    earlier = campaign.choose_level()
+    level = Level(**earlier.level.model_dump() | {"energy_kind": kind})
+    (earlier.folder / "level.json").unlink()
+    store = campaign.store(earlier.folder.rename(earlier.folder.with_name(level.id)).name)
+    store.register(level, None)
     done = export_lmdb(campaign)
     dataset, row = open_dataset(done.path / "s2ef/train"), next(energy_rows(campaign))
     energies = store.load(f"{row.info.id}.relax").frames.energies

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 from ase.build import add_adsorbate, bulk, molecule
+from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms, FixedPlane
 
 from ocdata.campaign.folder import Campaign
@@ -301,3 +302,20 @@ def test_damage_is_reported_and_never_crashes(tmp_path, oxygen, name):
         assert all(name in message for message in problems.values())
         refused += bool(problems)
     assert refused > 20
+
+
+def test_shuffled_frames_of_one_relaxation_share_a_split(bring, oxygen):
+    other = relaxation(adslab())
+    for atoms in other:
+        results = atoms.calc.results
+        atoms.numbers[-1] = 7
+        atoms.calc = SinglePointCalculator(atoms, **results)
+    frames = [atoms for pair in zip(oxygen[::-1], other, strict=True) for atoms in pair]
+    assert bring(shuffled_extxyz=frames).systems > 6
+    infos = list(Campaign.open(bring.path).systems.infos())
+    assert len({(info.adsorbate_formula, info.split) for info in infos}) == 2
+
+
+def test_status_leads_to_total_energies_where_there_is_no_bare_slab(bring, oxygen):
+    bring(o_traj=oxygen)
+    assert "export-lmdb --energy total" in ocdata("status", "-C", bring.path).stdout

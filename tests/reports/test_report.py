@@ -195,7 +195,7 @@ def test_a_sampled_page_says_so(invented, visit, monkeypatch, tmp_path):
 def test_withheld_test_labels_stay_off_the_page(invented, visit, tmp_path):
     campaign, records, _ = invented
     copy = shutil.copytree(campaign.path, tmp_path / "c")
-    export_lmdb(copy, level="vasp", withhold_test_labels=True)
+    export_lmdb(copy, tmp_path / "elsewhere", level="vasp", withhold_test_labels=True)
     report = build_report(copy)
     page, text = (
         visit(report.path),

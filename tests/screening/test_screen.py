@@ -155,3 +155,14 @@ def test_bad_requests_are_refused_before_anything_is_written(tmp_path):
     assert "--verify vasp" in refusal(*base, "--bulk", "mp-30", "--engine", "vasp")
     assert "needs --verify" in refusal(*base, "--bulk", "mp-30", "--queue")
     assert not (tmp_path / "c").exists()
+
+
+def test_other_files_in_the_output_folder_are_kept(screened, tmp_path):
+    options, _ = screened
+    screen("*O", **options, output=tmp_path)
+    (tmp_path / "plot.py").write_text("mine")
+    screen("*O", **options, output=tmp_path)
+    assert (tmp_path / "plot.py").read_text() == "mine"
+    (tmp_path / "minima.csv").write_text("my own table")
+    with pytest.raises(OcdataError, match="left alone"):
+        screen("*O", **options, output=tmp_path)

@@ -212,3 +212,11 @@ def test_the_commands(tmp_path):
 def test_a_bad_engine_creates_nothing(tmp_path):
     assert "vasp" in refusal("sample", "--n", 1, "--engine", "vsap", cwd=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_workers_take_every_site_in_the_same_order(tmp_path, monkeypatch):
+    monkeypatch.setattr("ocdata.campaign.sampling._PLACEMENTS_FOR_A_WORKER", 1)
+    for jobs in (1, 2):
+        sample(None, tmp_path / str(jobs), jobs=jobs, bulks="mp-30", adsorbates=["CO", "CC"])
+    assert exactly(systems(tmp_path / "1")) == exactly(systems(tmp_path / "2"))
+    assert len(systems(tmp_path / "2")) > 100

@@ -12,7 +12,7 @@ from ocdata.campaign.folder import Campaign
 from ocdata.campaign.plan import Plan
 from ocdata.dataset.reader import open_dataset
 from ocdata.errors import OcdataError
-from ocdata.frames import fixed_mask, make_atoms
+from ocdata.frames import fixed_mask
 from ocdata.models.calculator import ModelCalculator
 from ocdata.models.checkpoints import load_model
 from ocdata.models.predictor import Predictor
@@ -23,10 +23,6 @@ from ocdata.training.relax import ledger_of, relax
 from ocdata.training.train import train
 from tests.support import campaigns
 from tests.support.cli import ocdata_json
-
-
-def atoms_of(sample):
-    return make_atoms(sample.numbers, sample.positions, sample.cell, sample.tags, sample.fixed)
 
 
 def stop_after(count):
@@ -55,7 +51,7 @@ def test_the_s2ef_submission_is_in_the_challenges_layout(trained, export, tmp_pa
             strict=True,
         )
         for name, energy, forces in rows:
-            atoms = atoms_of(samples[name])
+            atoms = samples[name].atoms()
             atoms.calc = calculator
             assert energy == pytest.approx(atoms.get_potential_energy(), abs=1e-4)
             np.testing.assert_allclose(forces, atoms.get_forces()[~samples[name].fixed], atol=1e-4)
@@ -189,7 +185,7 @@ def test_fbt_comes_from_ordinary_tasks(relaxed, labelled_campaign, export, tmp_p
     shutil.rmtree(folder / "answers")
     for sample, lift in zip(samples, [0, 0, 0.02, 0.05, 3], strict=True):
         sample.positions = sample.relaxed_positions + [0, 0, lift] * (sample.tags == 2)[:, None]
-        forces = EMT().get_forces(atoms_of(sample))[~sample.fixed]
+        forces = EMT().get_forces(sample.atoms())[~sample.fixed]
         largest.append(np.linalg.norm(forces, axis=1).max() if lift < 1 else np.inf)
     ledger_of(folder, "val_id").record(
         a._replace(positions=s.positions) for a, s in zip(answers, samples, strict=True)
@@ -234,3 +230,26 @@ def test_a_checkpoint_is_an_engine_that_needs_no_slab_or_gas(trained, tmp_path):
     assert plan.level.energy_kind == "adsorption" and summary.converged
     last = plan.store.load(summary.id).frames.atoms()
     assert summary.energy == pytest.approx(Predictor(trained.checkpoint)([last])[0].energy, abs=1e-4)
+
+
+def test_an_interrupted_evaluation_scores_only_the_rest(trained, export, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("ocdata.training.saved_scoring.SAVE_SECONDS", 0)
+    whole, reports = evaluate(trained.checkpoint, export, splits="train"), []
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(trained.checkpoint, export, splits="train", progress=stop_after(64))
+    resumed = evaluate(trained.checkpoint, export, splits="train", progress=lambda n, _: reports.append(n))
+    assert resumed == whole and reports[0] == 64
+    assert not list(tmp_path.rglob("*.json"))
+
+
+@pytest.mark.parametrize(("tags", "held"), [([0] * 8 + [1] * 4 + [2], 8), ([2] * 8 + [1] * 4 + [0], 0)])
+def test_without_constraints_oc20s_tags_hold_the_subsurface_and_ases_do_not(trained, tmp_path, tags, held):
+    atoms = campaigns.small_system().atoms
+    atoms.set_constraint()
+    atoms.set_tags(tags)
+    atoms.rattle(0.05)
+    ase.io.write(tmp_path / "tagged.traj", atoms)
+    done = relax(trained.checkpoint, tmp_path / "tagged.traj", tmp_path / "out", max_steps=3)
+    moved = (ase.io.read(done.folder / "relaxed.extxyz").positions != atoms.positions).any(axis=1)
+    assert moved.tolist() == [False] * held + [True] * (13 - held)

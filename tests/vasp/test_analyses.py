@@ -5,6 +5,9 @@ import shutil
 import ase.io
 import numpy as np
 import pytest
+from pymatgen.core import Structure
+from pymatgen.electronic_structure.core import Spin
+from pymatgen.io.lobster import Doscar
 
 from ocdata.engines.bader import read_acf
 from ocdata.engines.vasp import lobster_files
@@ -108,3 +111,20 @@ def test_damage_gives_numbers_or_a_message(real, tmp_path, name, reader):
         except CalculationError:
             refused += 1
     assert refused
+
+
+def test_projected_states_of_two_spins_are_read_as_pymatgen_reads_them(tmp_path):
+    """No real DOSCAR.lobster is at hand, so this one is made up, and another reader is the judge."""
+    orbitals, rng = ["3s 4s 3p_y 3p_z 3p_x 3d_xy", "2s 2p_y 2p_z 2p_x"], np.random.default_rng(0)
+    text = f"2 2 1 2\n1 1 1 1 0\n0\nCAR\n{'word ' * 17}0 eV\n"
+    for names in ["", *orbitals]:
+        text += " 5.0 -35.0 3 1.5 1.0" + (f"; Z= 8; {names} \n" if names else "\n")
+        rows = [[energy, *rng.random(2 * len(names.split()) or 4)] for energy in (-35, -15, 5)]
+        text += "".join(" ".join(f"{value:.5f}" for value in row) + "\n" for row in rows)
+    (path := tmp_path / "DOSCAR.lobster").write_text(text)
+    structure = Structure(4 * np.eye(3), ["Ti", "O"], [[0, 0, 0], [0.5, 0.5, 0.5]])
+    expected = np.zeros((2, 4, 2, 3))
+    for atom, curves in enumerate(Doscar(path, structure_file=None, structure=structure).pdos):
+        for orbital, by_spin in curves.items():
+            expected[atom, "spdf".index(orbital[1])] += [by_spin[Spin.up], by_spin[Spin.down]]
+    np.testing.assert_allclose(lobster_files.read_pdos(path)["pdos"], expected, atol=1e-6)

@@ -1,6 +1,8 @@
 """ASE's LMDB database, which fairchem 2 trains from."""
 
+import math
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,10 @@ import numpy as np
 import orjson
 
 from ocdata.dataset.formats.block import Block
-from ocdata.dataset.formats.lmdb_files import writing
+from ocdata.dataset.formats.lmdb_files import LmdbWriter
+from ocdata.frames import Array
 
 MAX_ROW_BYTES = 256 << 20
-_ROWS_PER_COMMIT = 2000
 
 
 def load_json(value: bytes) -> Any:
@@ -45,41 +47,49 @@ def _plain(value: Any) -> Any:
 
 
 class AseLmdbWriter:
+    """Writes the rows that ase-db-backends would. That maps 2 TB, which `ulimit -v` forbids, and is slow."""
+
     def __init__(self, stem: Path) -> None:
-        self._path = stem.with_suffix(".aselmdb")
-        self._pending: list[Block] = []
-        self._rows = 0
+        self._file = LmdbWriter(stem.with_suffix(".aselmdb"), first_key=1)
 
     def add(self, block: Block) -> None:
-        self._pending.append(block)
-        self._rows += len(block)
-        if self._rows >= _ROWS_PER_COMMIT:
-            self._commit()
+        self._file.extend(list(map(_packed, _rows(block))))
 
     def close(self) -> list[list[Path]]:
-        self._commit()
-        Path(f"{self._path}-lock").unlink(missing_ok=True)
-        return [[self._path]]
+        self._file.close([(b"nextid", _packed(len(self._file) + 1))])
+        return [[self._file.path]]
 
-    def _commit(self) -> None:
-        from ase.calculators.singlepoint import SinglePointCalculator
-        from ase_db_backends.aselmdb import LMDBDatabase
 
-        with writing(self._path), LMDBDatabase(self._path, use_lock_file=False) as database:
-            for block in self._pending:
-                database.ids.clear()  # it searches this list at every write, which is quadratic
-                energies = block.label(block.frames.energies)
-                for index, energy in enumerate(energies.tolist()):
-                    atoms, known = block.frames.atoms(index), not np.isnan(energy)
-                    data: dict[str, Any] = {"sid": block.sid, "fid": int(block.fids[index])}
-                    if block.labelled and block.relaxed:
-                        data["y_relaxed"] = float(block.label(block.relaxed.energies)[0])
-                        data["pos_relaxed"] = block.relaxed.positions[0]
-                        data["y_init"] = energy if known else None
-                    elif block.labelled:
-                        forces = block.frames.forces[index]
-                        atoms.calc = SinglePointCalculator(
-                            atoms, energy=energy if known else None, forces=forces
-                        )
-                    database.write(atoms, data=data)
-        self._pending, self._rows = [], 0
+def _rows(block: Block) -> Iterator[dict[str, Any]]:
+    frames, fixed = block.frames, np.flatnonzero(block.frames.fixed).tolist()
+    shared = {
+        "numbers": _array(frames.numbers.astype(np.int64)),
+        "tags": _array(frames.tags.astype(np.int64)),
+        "pbc": _array(np.ones(3, bool)),
+        "ctime": 0.0,
+        "mtime": 0.0,
+        "user": None,
+        **({"constraints": [{"name": "FixAtoms", "kwargs": {"indices": fixed}}]} if fixed else {}),
+    }
+    labels = zip(block.fids.tolist(), block.label(frames.energies).tolist(), strict=True)
+    for index, (fid, energy) in enumerate(labels):
+        data: dict[str, Any] = {"sid": block.sid, "fid": fid}
+        row = {"positions": _array(frames.positions[index]), "cell": _array(frames.cells[index])}
+        results: dict[str, Any] = {}
+        if block.labelled and block.relaxed:
+            data["y_relaxed"] = float(block.label(block.relaxed.energies)[0])
+            data["pos_relaxed"] = _array(block.relaxed.positions[0])
+            data["y_init"] = None if math.isnan(energy) else energy
+        elif block.labelled:
+            results = {"calculator": "unknown", "calculator_parameters": {}}
+            results["forces"] = _array(frames.forces[index])
+            results |= {} if math.isnan(energy) else {"energy": energy}
+        yield shared | row | results | {"unique_id": f"{block.sid:016x}{fid:016x}", "data": data}
+
+
+def _array(values: Array) -> dict[str, Any]:
+    return {"__ndarray__": [values.shape, values.dtype.name, values.ravel()]}
+
+
+def _packed(value: Any) -> bytes:
+    return zlib.compress(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY), 1)

@@ -8,8 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import orjson
+
 from ocdata.dataset.formats.block import Block
-from ocdata.frames import Frames
+from ocdata.frames import Array, Frames
 
 FRAMES_PER_FILE = 5000
 
@@ -20,18 +23,24 @@ def xyz_frames(frames: Frames, infos: list[Mapping[str, Any]], labelled: bool = 
 
     properties = "species:S:1:pos:R:3:move_mask:L:1:tags:I:1" + (":forces:R:3" if labelled else "")
     columns = zip(frames.numbers.tolist(), frames.fixed.tolist(), frames.tags.tolist(), strict=True)
-    ending = " %r %r %r\n" if labelled else "\n"
-    rows = "".join(f"{chemical_symbols[z]} %r %r %r {'TF'[fixed]} {tag}{ending}" for z, fixed, tag in columns)
+    ending = " %s %s %s\n" if labelled else "\n"
+    rows = "".join(f"{chemical_symbols[z]} %s %s %s {'TF'[fixed]} {tag}{ending}" for z, fixed, tag in columns)
     for index, info in enumerate(infos):
-        values = frames.positions[index].tolist()
+        values = frames.positions[index]
         if labelled:
-            values = [a + b for a, b in zip(values, frames.forces[index].tolist(), strict=True)]
+            values = np.hstack([values, frames.forces[index]])
         energy = float(frames.energies[index])
         pairs = {"energy": energy if labelled and math.isfinite(energy) else None, **info}
         comment = "".join(f" {key}={_quoted(value)}" for key, value in pairs.items() if value is not None)
-        lattice = " ".join(map(repr, frames.cells[index].ravel().tolist()))
+        lattice = " ".join(_words(frames.cells[index]))
         head = f'{len(frames.numbers)}\nLattice="{lattice}" Properties={properties}{comment} pbc="T T T"\n'
-        yield head + rows % tuple(value for row in values for value in row)
+        yield head + rows % tuple(_words(values))
+
+
+def _words(values: Array) -> list[str]:
+    """The shortest text that reads back as each number, as `repr` gives, but several times sooner."""
+    text = orjson.dumps(values.astype(float).ravel(), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return text[1:-1].replace("null", "nan").split(",")
 
 
 def _quoted(value: Any) -> str:
@@ -72,6 +81,6 @@ class TextReleaseWriter:
         paths = [Path(f"{self._stem}-{len(self._files)}.{kind}.xz") for kind in ("extxyz", "txt")]
         self._files.append(paths)
         self._structures, self._list = (
-            self._open.enter_context(lzma.open(path, "wt", preset=1, encoding="utf-8"))  # noqa: SIM115
+            self._open.enter_context(lzma.open(path, "wt", preset=0, encoding="utf-8"))  # noqa: SIM115
             for path in paths
         )

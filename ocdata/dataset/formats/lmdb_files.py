@@ -51,7 +51,7 @@ def open_for_reading(path: Path) -> lmdb.Environment:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def _writing(path: Path) -> Iterator[None]:
     """Give LMDB's failures, such as a full disk, the name of the file."""
     try:
         yield
@@ -62,13 +62,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 class LmdbWriter:
-    """Values under the keys "0", "1", …, committed in batches so that memory stays flat."""
+    """Values under numbered keys, committed in batches so that memory stays flat."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.count = path, 0
+    def __init__(self, path: Path, first_key: int = 0) -> None:
+        self.path, self.count, self._first_key = path, 0, first_key
         self._pending: list[bytes] = []
         self._pending_bytes = 0
-        with writing(path):
+        with _writing(path):
             self._environment = lmdb.open(
                 str(path), map_size=4 * _COMMIT_BYTES, subdir=False, lock=False, sync=False, mode=0o666
             )
@@ -87,8 +87,10 @@ class LmdbWriter:
         return self.count + len(self._pending)
 
     def _commit(self, extra: list[tuple[bytes, bytes]]) -> None:
-        items = [(b"%d" % key, value) for key, value in enumerate(self._pending, self.count)]
-        with writing(self.path):
+        items = [
+            (b"%d" % key, value) for key, value in enumerate(self._pending, self._first_key + self.count)
+        ]
+        with _writing(self.path):
             # Grown as needed: a terabyte map fails under `ulimit -v`, which clusters set.
             room = 4 * (self._pending_bytes + _COMMIT_BYTES)
             self._environment.set_mapsize(self.path.stat().st_size + room >> 16 << 16)

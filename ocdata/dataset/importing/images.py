@@ -122,8 +122,8 @@ def _only(values: dict[str, Any], keys: tuple[str, ...], where: str) -> Array | 
                 f"{where}: its {key} is {str(values[key])[:40]!r}. Write a plain number, in eV."
             )
         first = next(iter(present))
-        if value.shape != present[first].shape or not np.allclose(
-            value, present[first], rtol=0, equal_nan=True
+        if key != first and not (
+            value.shape == present[first].shape and np.allclose(value, present[first], rtol=0, equal_nan=True)
         ):
             raise OcdataError(f"{where} has both {first} and {key}, and they differ. Keep the one to import.")
     return next(iter(present.values()), None)
