@@ -21,6 +21,7 @@ from ocdata.dataset.references import gas_energy
 from ocdata.engines.vasp.level import PAPER_GAS_ENERGIES
 from ocdata.frames import Frames
 from ocdata.structures.bulks import shipped_bulks
+from ocdata.structures.own_bulks import empty_widths
 
 EMT = "--engine ase.calculators.emt:EMT"
 METALS = "--elements Cu,Ag,Au,Pd,Pt,Ni,Al --max-atoms 60"
@@ -86,7 +87,7 @@ def own_inputs(folder: Path, count: int, seed: int) -> dict[str, object]:
     """Write the files that commands read, and return the values for their lines."""
     tenth, hundredth, rng = max(2, count // 10), max(1, count // 100), random.Random(seed)
     crystals = (shipped_bulks()[key].atoms for key in rng.sample(shipped_bulks().ids, 2 * tenth))
-    dense = [atoms for atoms in crystals if atoms.get_volume() < 30 * len(atoms)]  # no sheets far apart
+    dense = [atoms for atoms in crystals if empty_widths(atoms.positions, atoms.cell.array).max() < 4]
     ase.io.write(folder / "bulks.extxyz", dense[:tenth])
     words = shlex.split(f"sample -C local --n {hundredth} --seed {seed} {METALS} --no-workflows")
     measure(*words, cwd=folder)

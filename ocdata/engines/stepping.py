@@ -17,6 +17,7 @@ from ocdata.engines.base import Engine, Job, Piece
 from ocdata.engines.journal import Journal
 from ocdata.engines.optimizers import minimize
 from ocdata.engines.settings import MdSettings, Optimizer, RelaxSettings
+from ocdata.engines.surrogate.step import MAX_FREE_ATOMS, next_positions
 from ocdata.errors import CalculationError
 from ocdata.frames import SAME_POSITION, Frames, fixed_mask
 
@@ -83,7 +84,11 @@ class _Stepper(Calculator):
 
 def relax_by_single_points(engine: Engine, atoms: Atoms, settings: RelaxSettings, job: Job) -> Piece:
     stepper = _Stepper(engine, atoms, job, lambda frame: frame.is_relaxed(settings.fmax))
-    optimizer = engine.default_optimizer if settings.optimizer == "default" else settings.optimizer
+    optimizer = settings.optimizer
+    if optimizer == "default":
+        # L-BFGS can climb back onto a saddle. A slab's frames are no dataset, so any optimiser will do.
+        suits = job.role == "slab" and np.count_nonzero(~fixed_mask(atoms)) <= MAX_FREE_ATOMS
+        optimizer = "surrogate" if suits else engine.default_optimizer
     moving = atoms.copy()
     if job.role == "slab":
         shake = np.random.default_rng(job.seed).normal(0.0, _SLAB_SHAKE, (len(atoms), 3))
@@ -98,8 +103,6 @@ def relax_by_single_points(engine: Engine, atoms: Atoms, settings: RelaxSettings
 
 
 def _follow_surrogate(stepper: _Stepper, moving: Atoms, frames: Frames) -> None:
-    from ocdata.engines.surrogate.step import next_positions
-
     while True:  # it keeps no state beyond the frames, so it needs no replay
         if len(frames):
             moving.positions = next_positions(frames)[0]

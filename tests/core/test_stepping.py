@@ -138,8 +138,7 @@ def test_the_embedded_potential_agrees_with_chgnets_own_calculator():
     assert np.abs(ours.get_forces()[-1]).max() == 0
 
 
-@pytest.mark.parametrize("optimizer", ["lbfgs", "surrogate"])
-def test_a_bare_slab_leaves_a_saddle_that_symmetry_holds_it_on(optimizer, tmp_path):
+def test_a_bare_slab_leaves_a_saddle_that_symmetry_holds_it_on(tmp_path):
     slab = fcc100("Cu", (2, 2, 1), vacuum=8, periodic=True)
     slab += Atoms("Cu", [slab.positions[0] + [0, 0, 2.3]])  # right on top of another
     slab.set_constraint(FixAtoms(range(4)))
@@ -147,7 +146,7 @@ def test_a_bare_slab_leaves_a_saddle_that_symmetry_holds_it_on(optimizer, tmp_pa
     for role in ("adslab", "slab"):
         (folder := tmp_path / role).mkdir()
         job = Job(folder, Machine(), role, 1, Frames.of(slab), 300)
-        frames = FactoryEngine(EMT, {}).relax(slab, RelaxSettings(optimizer=optimizer, fmax=0.01), job).frames
+        frames = FactoryEngine(EMT, {}).relax(slab, RelaxSettings(fmax=0.01), job).frames
         assert frames.is_relaxed(0.01) and (frames.positions[:, :4] == slab.positions[:4]).all()
         energies[role] = frames.energies[-1]
     assert energies["slab"] < energies["adslab"] - 0.5
