@@ -1,16 +1,17 @@
 """The manual against the product: its commands, options, Python names and links exist."""
 
 import re
-from pathlib import Path
+import tomllib
 
 import pytest
 import typer
 
 import ocdata
+from ocdata.campaign.settings import Settings
 from ocdata.cli.main import app
+from ocdata.schema import validate
+from tests.support.manual import PAGES, blocks
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 pytestmark = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -38,3 +39,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+
+
+def test_every_example_is_of_a_kind_that_is_run_or_checked(page):
+    for language, text in blocks(page):
+        if language == "toml":
+            validate(Settings, tomllib.loads(text), page)
+        elif language not in ("sh", "python"):
+            assert not re.search(r"^ocdata ", text, re.MULTILINE), text

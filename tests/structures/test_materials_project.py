@@ -1,13 +1,8 @@
 """The real mp-api client against a server on this machine."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlparse
 
 import pytest
-from ase.build import bulk
-from pymatgen.io.ase import AseAtomsAdaptor
 
 from ocdata import materials_project
 from ocdata.campaign.fetching import fetch_bulks
@@ -15,51 +10,10 @@ from ocdata.campaign.folder import Campaign
 from ocdata.campaign.own_structures import OwnStructures
 from ocdata.campaign.sampling import sample
 from ocdata.errors import OcdataError
+from tests.support.materials_project import ENTRIES, KEY, serving
 
-KEY = "k" * 32
 DOWN = (503, "<html><body>Service Unavailable</body></html>")
-
-
-def entry(identity, element="Cu", **changes):
-    structure = AseAtomsAdaptor.get_structure(bulk(element)).as_dict()
-    energies = {"energy_above_hull": 0.0, "formation_energy_per_atom": 0.0}
-    return {"material_id": identity, "structure": structure, **energies, **changes}
-
-
-ENTRIES = [
-    entry("mp-aaaaaaft", "Si"),
-    entry("mp-30"),
-    entry("mp-2", "Pd"),
-    entry("mp-4", structure=None),
-    entry("mp-5", energy_above_hull=None),
-    entry("mp-6", "Li"),
-    entry("mp-7", structure={"sites": 3}),
-    entry("mp-126", "Pt"),
-]
 KEPT = ["mp-149", "mp-30", "mp-2", "mp-126"]
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        url, server = urlparse(self.path), self.server
-        query = {name: values[0] for name, values in parse_qs(url.query).items()}
-        if url.path == "/heartbeat":
-            status, body = 200, {"version": "1", "db_version": "2026.1", "access_controlled_batch_ids": []}
-        elif self.headers["x-api-key"] != KEY:
-            status, body = 401, {"message": f"Invalid key {self.headers['x-api-key']}"}
-        else:
-            server.queries.append(query)
-            skip = int(query["_skip"])
-            short_page = {"data": ENTRIES[skip : skip + 3], "meta": {"total_doc": len(ENTRIES)}}
-            status, body = server.troubles[skip].pop() if server.troubles.get(skip) else (200, short_page)
-        content = (body if isinstance(body, str) else json.dumps(body)).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
@@ -67,14 +21,12 @@ def server(monkeypatch, tmp_path):
     monkeypatch.setenv("MP_API_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(materials_project, "RETRY_SECONDS", (0,))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.queries, server.troubles = [], {}
-        endpoint = f"http://127.0.0.1:{server.server_port}/"
-        server.fetch = lambda **options: fetch_bulks(tmp_path / "campaign", endpoint=endpoint, **options)
+    with serving() as server:
+        server.fetch = lambda **options: fetch_bulks(
+            tmp_path / "campaign", endpoint=server.address, **options
+        )
         server.table = lambda: OwnStructures(Campaign.open(tmp_path / "campaign")).bulks().ids
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def test_short_pages_and_null_fields(server, tmp_path):
