@@ -6,11 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from ocdata.errors import OcdataError, unknown
 
 MAX_SETTINGS_BYTES, MAX_KEYS, MAX_DEPTH = 1_000_000, 2000, 20
+
+
+# For a setting whose choices are lower-case words.
+ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
 class Frozen(BaseModel):

@@ -1,5 +1,6 @@
 """The `ocdata` command."""
 
+import io
 import os
 import sys
 import tempfile
@@ -52,6 +53,8 @@ for module in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Å and σ must not end a command in a Latin-1 terminal
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="ocdata")
     except OcdataError as error:

@@ -1,10 +1,10 @@
 """How to relax and how to run MD, whatever the engine."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ocdata.schema import Frozen
+from ocdata.schema import ANY_CASE, Frozen
 
 Optimizer = Literal["default", "cg", "lbfgs", "bfgs", "surrogate"]
 
@@ -13,7 +13,7 @@ class RelaxSettings(Frozen):
     """Relaxation of slabs, adslabs and gas molecules."""
 
     fmax: float = Field(0.03, gt=0, description="eV/Å: stop when every free atom's force is below this")
-    optimizer: Optimizer = Field(
+    optimizer: Annotated[Optimizer, ANY_CASE] = Field(
         "default",
         description="default is the engine's own (VASP: cg); surrogate needs the fewest force calls",
     )

@@ -1,13 +1,13 @@
 """A recipe is a network's shape and the way to train it. The shipped ones lie in models/*.toml."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
 from ocdata.errors import OcdataError, unknown
 from ocdata.files import shipped
-from ocdata.schema import Frozen, merged, read_toml, validate
+from ocdata.schema import ANY_CASE, Frozen, merged, read_toml, validate
 
 TaskName = Literal["s2ef", "is2re"]
 VARIANTS: dict[str, dict[str, float]] = {
@@ -23,7 +23,7 @@ class CgcnnSettings(Frozen):
     num_fc_layers: int = Field(ge=1, le=64)
     num_graph_conv_layers: int = Field(ge=1, le=64)
     num_gaussians: int = Field(ge=2, le=2000)
-    pooling: Literal["mean", "sum"] = "mean"
+    pooling: Annotated[Literal["mean", "sum"], ANY_CASE] = "mean"
     # As OC20 trained it. But batch norm's statistics are constants in use, so the forces then differ.
     forces_through_statistics: bool = True
 
@@ -74,9 +74,9 @@ class Recipe(Architecture):
         0, ge=0, description="fewer epochs, if they would show more structures than this"
     )
     gentle_start: bool = Field(False, description="begin with small forces, and with like elements alike")
-    optimizer: Literal["adam", "soap"] = "adam"
+    optimizer: Annotated[Literal["adam", "soap"], ANY_CASE] = "adam"
     learning_rate: float = Field(1e-3, gt=0)
-    schedule: Literal["milestones", "cosine"] = "milestones"
+    schedule: Annotated[Literal["milestones", "cosine"], ANY_CASE] = "milestones"
     milestones: list[float] = Field([], description="epochs at which the learning rate falls by gamma")
     gamma: float = Field(0.1, gt=0, le=1)
     warmup_epochs: float = Field(0, ge=0)
@@ -85,9 +85,13 @@ class Recipe(Architecture):
     max_gradient_norm: float = Field(0, ge=0, description="0 leaves gradients unclipped")
     energy_coefficient: float = Field(1, ge=0)
     force_coefficient: float = Field(0, ge=0)
-    force_norm: Literal["l1", "l2"] = Field("l1", description="l1 is the mean over components, l2 the length")
+    force_norm: Annotated[Literal["l1", "l2"], ANY_CASE] = Field(
+        "l1", description="l1 is the mean over components, l2 the length"
+    )
     force_smoothing: float = Field(0, ge=0, description="eV/Å: smaller errors count by their square")
-    precision: Literal["auto", "float32", "bfloat16"] = Field("auto", description="auto is TF32 on a GPU")
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], ANY_CASE] = Field(
+        "auto", description="auto is TF32 on a GPU"
+    )
     validation_frames: int = Field(20_000, ge=1, description="the most that are scored from each subsplit")
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ocdata.schema import Frozen
+from ocdata.schema import ANY_CASE, Frozen
 
 MAX_MILLER = 6
 MillerIndex = Annotated[int, Field(ge=-MAX_MILLER, le=MAX_MILLER)]
@@ -14,7 +14,7 @@ Weight = Annotated[float, Field(ge=0)]
 class SamplingSettings(Frozen):
     """How systems are drawn."""
 
-    source: Literal["auto", "shipped", "own", "both"] = Field(
+    source: Annotated[Literal["auto", "shipped", "own", "both"], ANY_CASE] = Field(
         default="auto",
         description="the table of bulks; auto means the campaign's own if it has any, else shipped",
     )
@@ -41,8 +41,10 @@ class SamplingSettings(Frozen):
     surface_depth: float = Field(
         default=2.0, ge=0, description="Å; atoms this near the top one are always free"
     )
-    sites: Literal["builtin", "catkit"] = Field(default="builtin", description="what enumerates the sites")
-    placement: Literal["sites", "random"] = Field(
+    sites: Annotated[Literal["builtin", "catkit"], ANY_CASE] = Field(
+        default="builtin", description="what enumerates the sites"
+    )
+    placement: Annotated[Literal["sites", "random"], ANY_CASE] = Field(
         default="sites", description="sites takes the distinct sites; random takes any spot and rotation"
     )
     random_placements: int = Field(

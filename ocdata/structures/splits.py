@@ -1,12 +1,12 @@
 """Which split a system belongs to. The answer never changes as a campaign grows."""
 
 from collections import Counter
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from ocdata.files import stable_fraction
-from ocdata.schema import Frozen
+from ocdata.schema import ANY_CASE, Frozen
 from ocdata.structures.system import SystemInfo
 
 SUBSPLITS = ("id", "ood_ads", "ood_cat", "ood_both")
@@ -17,7 +17,7 @@ UNASSIGNED = "unassigned"
 class SplitSettings(Frozen):
     """How systems are divided for training, validation and test."""
 
-    scheme: Literal["oc20", "random"] = Field(
+    scheme: Annotated[Literal["oc20", "random"], ANY_CASE] = Field(
         "oc20", description="oc20 holds out adsorbates and catalysts; random divides by system"
     )
     catalyst_share: float = Field(

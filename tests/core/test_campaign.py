@@ -1,5 +1,7 @@
 """The campaign folder: its settings, its guards and its results."""
 
+import os
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +13,7 @@ from ocdata.campaign.plan import Plan
 from ocdata.campaign.status import campaign_status
 from ocdata.errors import OcdataError
 from tests.support.campaigns import EMT, run_here, small_campaign, small_system
+from tests.support.cli import ocdata
 
 
 @pytest.fixture(scope="module")
@@ -134,3 +137,10 @@ def test_a_changed_digit_in_a_record_never_shifts_an_energy(tmp_path):
         path.write_text(path.read_text().replace("7.204", "7.304").replace("10.0", "10.1"))
         with pytest.raises(OcdataError, match=f"{path.name} is damaged"):
             campaign_status(tmp_path)
+
+
+def test_keywords_in_any_case_and_an_ascii_terminal(tmp_path):
+    options = ["--set", "relax.optimizer=LBFGS", "--placement", "Random", "--bulk", "mp-30"]
+    ocdata("sample", "--n", 1, "-C", tmp_path, *options)
+    assert Campaign.open(tmp_path).settings.relax.optimizer == "lbfgs"
+    assert "gap (?)" in ocdata("surfaces", "mp-30", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout

@@ -1,5 +1,6 @@
 """Runs from `.traj` and extended XYZ files, which may hold one calculation or many."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -23,8 +24,24 @@ _SETTLED_FORCE, _STEP_FROM_SETTLED, _LONGEST_STEP = 0.1, 0.3, 2.0
 
 
 def read_ase_runs(source: Source, filing: Filing) -> list[Run]:
+    path, runs = source.path, []
+    for first, (level, mesh), frames in _calculations(source, filing):
+        labels = {key: first.info[key] for key in (*_DEFINING, *_DESCRIBING) if key in first.info}
+        run = Run.of(path, source.name, level, _kind(first), Frames.joined(frames), mesh=mesh, labels=labels)
+        runs.append(replace(run, kind="md") if _is_dynamics(run, first) else run)
+    if not runs:
+        raise OcdataError(
+            f"{path} holds no energy or forces. Import calculated frames, or use `ocdata sample --slab`."
+        )
+    for number, run in enumerate(runs if len(runs) > 1 else (), 1):
+        run.labels["part"] = f"calculation {number:,}"
+    return runs
+
+
+def _calculations(source: Source, filing: Filing) -> Iterator[tuple[Atoms, tuple[Level, str], list[Frames]]]:
+    """The first structure, the level and k-points, and the frames of each, as soon as it ends."""
     path = source.path
-    groups: list[tuple[Atoms, tuple[Level, str], list[Frames]]] = []
+    current: tuple[Atoms, tuple[Level, str], list[Frames]] | None = None
     settings: Any = None
     for number, atoms in enumerate(traj_images(path) if source.kind == "traj" else xyz_images(path), 1):
         frame = labelled_frame(atoms, f"{path}, frame {number:,}")
@@ -33,26 +50,17 @@ def read_ase_runs(source: Source, filing: Filing) -> list[Run]:
                 continue
             raise OcdataError(f"{path}, frame {number:,} has no energy or forces. Import calculated frames.")
         check_frames(frame, path)
-        if groups and _continues(groups[-1][0], groups[-1][2][-1], atoms, frame):
-            theory = groups[-1][1] if _settings(atoms) == settings else _level(atoms, frame, source, filing)
-            if theory != groups[-1][1]:
-                groups.append((atoms, theory, []))
-        else:
-            groups.append((atoms, _level(atoms, frame, source, filing), []))
+        goes_on = current is not None and _continues(current[0], current[2][-1], atoms, frame)
+        if current is None or not goes_on or _settings(atoms) != settings:
+            theory = _level(atoms, frame, source, filing)
+            if current is None or not goes_on or theory != current[1]:
+                if current:
+                    yield current
+                current = atoms, theory, []
         settings = _settings(atoms)
-        groups[-1][2].append(frame)
-    if not groups:
-        raise OcdataError(
-            f"{path} holds no energy or forces. Import calculated frames, or use `ocdata sample --slab`."
-        )
-    runs = []
-    for number, (first, (level, mesh), frames) in enumerate(groups, 1):
-        labels = {key: first.info[key] for key in (*_DEFINING, *_DESCRIBING) if key in first.info}
-        if len(groups) > 1:
-            labels["part"] = f"calculation {number:,}"
-        run = Run.of(path, source.name, level, _kind(first), Frames.joined(frames), mesh=mesh, labels=labels)
-        runs.append(replace(run, kind="md") if _is_dynamics(run, first) else run)
-    return runs
+        current[2].append(frame)
+    if current:
+        yield current
 
 
 def _settings(atoms: Atoms) -> Any:
