@@ -10,6 +10,8 @@ GPAW = [
     *("--set", "sampling.vacuum=6", "--set", "gpaw.encut=250", "--set", "gpaw.kpoint_length=7"),
 ]
 RUNS = {
+    "commands": ["commands"],
+    "functions": ["functions"],
     "sampler": ["sampler"],
     "sampler_scaling": ["sampler_scaling"],
     "audit": ["audit", "--every-bulk"],
@@ -24,6 +26,7 @@ RUNS = {
     "similarity": ["similarity"],
     "optimizers": ["optimizers"],
     "optimizers_gpaw": ["optimizers", *GPAW],
+    "bare_slabs": ["bare_slabs"],
     "screening": ["screening"],
     "uncertainty": ["uncertainty"],
 }

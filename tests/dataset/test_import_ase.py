@@ -319,3 +319,11 @@ def test_shuffled_frames_of_one_relaxation_share_a_split(bring, oxygen):
 def test_status_leads_to_total_energies_where_there_is_no_bare_slab(bring, oxygen):
     bring(o_traj=oxygen)
     assert "export-lmdb --energy total" in ocdata("status", "-C", bring.path).stdout
+
+
+def test_a_tagged_adslab_with_voids_in_every_direction_is_no_cluster(bring):
+    atoms = adslab()
+    atoms.set_tags(OUR_TAGS)
+    atoms.cell[:2] *= 3  # a few of OC20's bulks are as open as this
+    report = bring(open_traj=relaxation(atoms))
+    assert (report.adslabs, report.problems) == (1, {})

@@ -104,7 +104,7 @@ class Placer:
             raise OcdataError(
                 f"{run.name} has no vacuum, so it is a bulk. Import slabs, adslabs and molecules."
             )
-        if vacuum == 3:
+        if vacuum == 3 and composition.tagged_adsorbate(frames) is None:
             if formula(frames.numbers) not in MOLECULES or run.kind != "relax":
                 raise OcdataError(
                     f"{run.name} is a molecule or cluster of {formula(frames.numbers)}. "
