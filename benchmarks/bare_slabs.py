@@ -1,6 +1,6 @@
 """Bare slabs relaxed as by `ocdata run`, beside L-BFGS from the ideal cut."""
 
-from itertools import islice
+from itertools import chain, islice
 
 from benchmarks.screening import drawn_pairs, relax
 from ocdata.cli.common import table
@@ -9,7 +9,7 @@ from ocdata.engines.chgnet import ChgnetEngine
 
 def main() -> None:
     engine, rows = ChgnetEngine(), []
-    for slab, _ in islice(drawn_pairs(seed=2027, max_atoms=26), 16):
+    for slab, _ in chain(islice(drawn_pairs(2027, 26), 16), islice(drawn_pairs(2028, 26), 10)):
         ours, plain = relax(engine, slab.atoms, "slab"), relax(engine, slab.atoms, "adslab")
         gap = float(ours.energies[-1] - plain.energies[-1])
         rows.append([f"{slab.formula} {slab.miller}", len(ours), len(plain), gap])

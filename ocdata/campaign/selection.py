@@ -1,5 +1,6 @@
 """From the names and files that a user gives to the population that a campaign draws from."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ocdata.campaign.own_structures import OwnStructures, named_record
 from ocdata.errors import OcdataError
-from ocdata.frames import ORGANIC, fixed_mask, make_atoms
+from ocdata.frames import ORGANIC, SUBSURFACE, fixed_mask, make_atoms
 from ocdata.structures.adsorbates import Adsorbate, shipped_adsorbate, shipped_adsorbates
 from ocdata.structures.bulks import Bulk, BulkTable, find_bulk, shipped_bulks
 from ocdata.structures.catkit_sites import adsorption_sites_class
@@ -52,8 +53,10 @@ class Selection:
             adsorption_sites_class()  # so that its absence is found before anything is written
         self._bulks = self._chosen_bulks(own.dropped())
         self._slabs = {name: self._slab(name) for name in self.settings.slabs}
-        if len({slab.key for slab in self._slabs.values()}) < len(self._slabs):
-            raise OcdataError("Two of the slabs are the same structure. Give each once.")
+        by_key = {slab.key: slab for slab in self._slabs.values()}
+        for slab in self._slabs.values():
+            if (twin := by_key[slab.key]) is not slab:
+                raise OcdataError(f"{slab.source} and {twin.source} are the same structure. Give each once.")
         adsorbates = list(map(self._adsorbate, self.settings.adsorbates)) or shipped_adsorbates()
         self.population = Population(self.settings, self._bulks, self._slabs, adsorbates)
 
@@ -67,15 +70,25 @@ class Selection:
         settings, notes = self.settings, self.population.notes()
         if settings.source == "own" and not (settings.bulks or settings.slabs):
             notes.append(f"Bulks come from the campaign's own {len(self._bulks):,}, not the shipped table.")
-        for slab in self._slabs.values():
+        return notes + self.notes_on_files()
+
+    def notes_on_files(self) -> list[str]:
+        """What was done to the user's own structures. Slabs that fared alike share a line."""
+        fared = defaultdict(list)
+        for name, slab in self._slabs.items():
+            changes = []
             if slab.repeats != (1, 1):
-                notes.append(
-                    f"{slab.source} is tiled {slab.repeats[0]}×{slab.repeats[1]}, to keep images apart."
-                )
-            elif (width := slab.vectors[0, 0]) < settings.min_width:
-                notes.append(
-                    f"{slab.source} keeps its cell, so adsorbates are {width:.1f} Å from their images."
-                )
+                changes.append("tiled {}×{}, to keep images apart".format(*slab.repeats))
+            elif (width := slab.vectors[0, 0]) < self.settings.min_width:
+                changes.append(f"the cell is kept, so adsorbates are {width:.1f} Å from their images")
+            if not any(self._records["slabs"][name]["fixed"]) and (fixed := sum(slab.tags == SUBSURFACE)):
+                changes.append(f"the file fixes no atom, so the lower {fixed} of {len(slab.tags)} are fixed")
+            fared["; ".join(changes)].append(slab.source)
+        notes = [
+            f"{first}{f' and {len(others):,} more' if others else ''}: {what}."
+            for what, (first, *others) in fared.items()
+            if what
+        ]
         for adsorbate in self.population.adsorbates:
             if not set(adsorbate.numbers.tolist()) <= set(ORGANIC):
                 notes.append(

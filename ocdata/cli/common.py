@@ -71,11 +71,17 @@ def _progress_lines(label: str) -> Progress:
     from time import monotonic
 
     last = monotonic()
+    first: tuple[float, int] | None = None  # a resumed command does not start from 0
 
     def log(done: int, total: int) -> None:
-        nonlocal last
-        if monotonic() - last > 15:
-            last = monotonic()
-            print(f"{label}: {done:,} of {total:,}", file=sys.stderr, flush=True)
+        nonlocal last, first
+        now = monotonic()
+        first = first or (now, done)
+        if now - last > 15:
+            last, left = now, ""
+            if first[1] < done < total:
+                minutes = (total - done) * (now - first[0]) / (done - first[1]) / 60
+                left = f", about {max(1, round(minutes)):,} min left"
+            print(f"{label}: {done:,} of {total:,}{left}", file=sys.stderr, flush=True)
 
     return log

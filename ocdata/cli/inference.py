@@ -207,6 +207,7 @@ def evaluate(
         given = (f" --data {shlex.quote(str(data))}" if data else "") + (
             f" --model {factory}" if factory else ""
         )
+        given += "" if split == "val" else f" --split {shlex.quote(split)}"
         given += " --allow-unseen" * any(score.unseen for score in found.scores.values())
         step = "relax" if found.task == "s2ef" else "predict"
         following = f"Next: {command_for(campaign, f'{step} {name}{given}')}"

@@ -86,6 +86,9 @@ def status(
         asking = file and thread.submit(look_at_queue, file, opened.id)
         found = campaign_status(opened)
         queue = asking.result() if asking else None
+    step = (queue and _queue_step(queue, found, campaign)) or command_for(campaign, _step(found))
+    if not found.systems and (campaign / "screens").is_dir():
+        step = "the same `ocdata screen` command, if it was interrupted"
     splits = ", ".join(f"{count:,} {split}" for split, count in found.splits.items())
     emit(
         as_json,
@@ -93,14 +96,16 @@ def status(
         f"{found.systems:,} systems" + (f": {splits}." if splits else "."),
         *map(_level_lines, found.levels),
         *(_queue_lines(queue) if queue else ()),
-        f"Next: {(queue and _queue_step(queue, found, campaign)) or command_for(campaign, _step(found))}",
+        f"Next: {step}",
     )
 
 
 def _step(found: Status) -> str:
     levels = [level for level in found.levels if level.frames]
+    if not found.systems:
+        return "sample"
     if not levels:
-        return "run" if found.systems else "sample"
+        return "run"
     energy = "" if any(level.has_references for level in levels) else " --energy total"
     return f"export-lmdb{energy}{' --level LEVEL' if len(levels) > 1 else ''}"
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 _ROWS_SHOWN = 20
+_REFERENCES = "E_ads is against the bare slab and gaseous H2, H2O, CO and N2, so it may be positive."
 
 
 class VerifyBy(StrEnum):
@@ -77,18 +78,20 @@ def screen(
     )
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in found.dropped.most_common())
     queued = f"{found.queued:,} calculations await FireWorks: {' && '.join(next_steps(campaign))}"
+    following = "Next: the same command with --verify vasp, to confirm the best with DFT."
     emit(
         as_json,
         found,
         _best(found, top) if found.minima else "",
         f"{len(found.minima):,} distinct minima from {found.placements:,} placements and "
         f"{found.force_calls:,} force calls, at the level {found.level}.",
+        _REFERENCES if any(minimum.adsorption_energy is not None for minimum in found.minima) else "",
         f"Set aside: {dropped}." if dropped else "",
         *found.notes,
         problem_lines(found.failures),
-        f"The table, structures and pictures are in {found.folder}.",
+        f"The table, structures and pictures are in {found.folder}." if found.minima else "",
         f"{queued}\nThen run this command again to fill in the table." if found.queued else "",
-        "" if verify else "Next: the same command with --verify vasp, to confirm the best with DFT.",
+        following if found.minima and not verify else "",
     )
     if found.failures:
         raise typer.Exit(1)
@@ -102,7 +105,7 @@ def _best(found: Screening, top: int) -> str:
         "adsorption_energy": "E_ads (eV)",
     }
     if any(minimum.adsorption_energy is None for minimum in found.minima):
-        columns["total_energy"] = "E_total (eV)"
+        columns |= {"total_energy": "E_total (eV)", "slab_energy": "E_slab (eV)"}
     if found.verify_level:
         columns["verified_energy"] = found.verify_level
     columns |= {"system_id": "system", "remark": ""}

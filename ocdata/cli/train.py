@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,9 +14,6 @@ from ocdata.cli.common import command_for, emit
 from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list
 from ocdata.cli.phrases import energy_phrase, score_lines
 from ocdata.errors import OcdataError
-
-if TYPE_CHECKING:
-    pass
 
 commands = typer.Typer()
 

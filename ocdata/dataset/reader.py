@@ -148,7 +148,7 @@ def open_dataset(path: Path | str, verify: bool = False) -> Dataset:
     path = Path(path)
     if not path.exists():
         raise OcdataError(
-            f"There is no dataset at {path}. Run `ocdata export-lmdb` first, or check the path."
+            f"There is no dataset at {path}. Run `ocdata export-lmdb` first, or check the path and -C."
         )
     folder = path if path.is_dir() else path.parent
     siblings = dataset_files(folder)

@@ -15,11 +15,13 @@ def resolve_engine_name(name: str) -> str:
         return name.lower()
     if Path(name).is_file():
         return str(Path(name).resolve())
-    if ":" in name:
+    if ":" in name and not Path(name).is_dir():
         return name
-    raise unknown(
-        "engine", name, BUILT_IN, "A checkpoint file or an ASE calculator's module:factory works too."
-    )
+    if Path(name).is_dir() or "/" in name or name.endswith(".pt"):
+        from ocdata.models.checkpoints import checkpoint_file
+
+        return str(checkpoint_file(name).resolve())
+    raise unknown("engine", name, BUILT_IN, "A checkpoint or an ASE calculator's module:factory works too.")
 
 
 def load_engine(spec: EngineSpec) -> Engine:

@@ -75,8 +75,8 @@ class Predictor:
         if not self.allow_unseen and (unseen := self.model.unseen(numbers)):
             raise OcdataError(
                 f"{self.name} never saw {', '.join(unseen)} in training, so its answer would mean nothing. "
-                "Fine-tune it on data with those elements (`ocdata train --from`), or pass --allow-unseen "
-                "(in Python, allow_unseen=True)."
+                "Fine-tune it on data with those elements (`ocdata train --from`). `predict` and `relax` "
+                "answer anyway with --allow-unseen, and ModelCalculator with allow_unseen=True."
             )
 
     def __call__(self, images: Iterable[Atoms], forces: bool = True) -> list[Prediction]:

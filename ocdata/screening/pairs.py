@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import Field
@@ -24,6 +25,7 @@ from ocdata.screening.search import BatchForces, SearchSettings, search_surface
 from ocdata.structures.adsorbates import Adsorbate
 from ocdata.structures.molecules import get_adsorbate
 from ocdata.structures.own_slabs import prepare_slab
+from ocdata.structures.reading import read_structure
 from ocdata.structures.slabs import Slab
 from ocdata.structures.system import SystemInfo
 
@@ -96,20 +98,29 @@ def search_pair(work: PairWork) -> tuple[PairRecord, list[Result]]:
 
 
 def find_minima(
-    slab: Atoms | Slab,
-    adsorbate: str | Adsorbate,
+    slab: Atoms | Slab | Path | str,
+    adsorbate: Adsorbate | Path | str,
     calculator: Calculator,
     settings: SearchSettings | None = None,
 ) -> list[Atoms]:
     """The distinct minima of `adsorbate` on `slab`, the lowest first, with no campaign.
 
     Each has the calculator's own energy attached, and says in `info["site"]` where it binds.
+    If every placement goes astray, an OcdataError says how.
     """
     _require_energies(getattr(calculator, "energy_kind", "total"))
     settings = settings or SearchSettings()
+    if isinstance(calculator, str | Path):
+        raise OcdataError("find_minima takes an ASE calculator. For an engine's name, use ocdata.screen.")
+    slab = read_structure(Path(slab)) if isinstance(slab, str | Path) else slab
     slab = slab if isinstance(slab, Slab) else prepare_slab(slab)
-    adsorbate = get_adsorbate(adsorbate) if isinstance(adsorbate, str) else adsorbate
+    adsorbate = get_adsorbate(adsorbate) if isinstance(adsorbate, str | Path) else adsorbate
+    if not isinstance(adsorbate, Adsorbate):
+        raise OcdataError('Say which atom of the molecule binds: ocdata.make_adsorbate(atoms, [0], "name").')
     found = search_surface(slab, adsorbate, batch_forces(calculator), None, settings)
+    if not found.minima:
+        why = ", ".join(f"{count:,} {reason}" for reason, count in found.dropped.most_common())
+        raise OcdataError(f"No placement of {adsorbate.name} relaxed soundly with this calculator: {why}.")
     minima = [trial.frames.labelled_atoms() for trial in found.minima]
     for atoms, trial in zip(minima, found.minima, strict=True):
         atoms.info["site"] = final_site(trial.frames)

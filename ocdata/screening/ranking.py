@@ -34,6 +34,7 @@ class Minimum:
     site: str  # where it ended up
     adsorption_energy: float | None
     total_energy: float | None
+    slab_energy: float | None
     verified_energy: float | None = None  # the adsorption energy at the verifying level
     verified_fmax: float | None = None  # eV/Å; after a single point, it tells how near a minimum this is
     remark: str = ""
@@ -48,7 +49,7 @@ def ranking(plan: Plan, checker: Plan | None, groups: Sequence[Sequence[str]]) -
     for group in groups:
         for rank, row in enumerate(sorted((rows[identity] for identity in group), key=_energy), 1):
             info, site = row.info, final_site(relaxation_of(plan, row.info.id).frames)
-            values = (info.adsorbate, _surface(info), rank, site, row.label, row.total)
+            values = (info.adsorbate, _surface(info), rank, site, row.label, row.total, row.slab)
             minima[info.id] = Minimum(info.id, *values, remark=row.missing)
     if checker:
         survey = checker.store.survey()

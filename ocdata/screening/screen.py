@@ -93,7 +93,8 @@ def screen(
     options = {"random": random, "top": top, "thorough": thorough, "seed": seed, "quality": quality}
     budget = {"fmax": relax.fmax} | ({"max_steps": relax.max_steps} if relax.max_steps else {})
     searching = validate(SearchSettings, options | budget, "The options")
-    pairs = _pairs(found, millers, bulks=bulks, slabs=slabs, adsorbates=adsorbates)
+    selection = _selection(found, millers, bulks=bulks, slabs=slabs, adsorbates=adsorbates)
+    pairs = _pairs(selection)
     plan, checker = Plan(found, engine), Plan(found, verify) if verify else None
     if checker and (checker.level.id == plan.level.id or checker.level.energy_kind == "none"):
         raise OcdataError(f"--verify {verify} must be another engine than {engine}, and give energies.")
@@ -101,6 +102,7 @@ def screen(
     keys = [digest(slab.sized_for(each).id, each.key, searching.model_dump()) for slab, each in pairs]
     name = f"{pairs[0][0].formula}-{pairs[0][1].formula}-{digest(keys, plan.level.id, length=6)}"
     report = Screening(plan.level.id, Path(output or found.path / "screens" / name), pairs=len(pairs))
+    report.notes += selection.notes_on_files()
     check_folder(report.folder)
     found.save()
 
@@ -130,13 +132,21 @@ def screen(
     return report
 
 
-def _pairs(campaign: Campaign, millers: Sequence[Sequence[int]], **names: Sequence[str | Path]) -> list[Pair]:
+def _selection(
+    campaign: Campaign, millers: Sequence[Sequence[int]], **names: Sequence[str | Path]
+) -> Selection:
     """The campaign's rules for building slabs apply; its filters on the draw do not."""
     filters = {"elements", "max_atoms", "element_weights"}
     values = campaign.settings.sampling.model_dump(exclude=filters) | {"millers": millers}
     for key, given in names.items():
-        values[key] = list(map(str, always_iterable(given)))
-    selection = Selection(OwnStructures(campaign), validate(SamplingSettings, values, "The options"))
+        values[key] = list(always_iterable(given))
+        if not all(isinstance(name, str | Path) for name in values[key]):
+            raise OcdataError(f"`{key}` takes names and files. For ase.Atoms, save them or use find_minima.")
+        values[key] = list(map(str, values[key]))
+    return Selection(OwnStructures(campaign), validate(SamplingSettings, values, "The options"))
+
+
+def _pairs(selection: Selection) -> list[Pair]:
     pairs: list[Pair] = []
     for pair in selection.population.combinations():
         pairs.append(pair)

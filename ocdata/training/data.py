@@ -89,7 +89,8 @@ def task_folder(data: Path, task: str) -> Path:
     """`data` itself, or its folder for `task` if it is an export or a campaign."""
     if not data.exists():
         raise OcdataError(
-            f"There is no dataset at {data}. Run `ocdata export-lmdb` first, or name one with --data."
+            f"There is no dataset at {data}. Run `ocdata export-lmdb` first, or name another "
+            "campaign with -C or a dataset with --data."
         )
     if (data / MARKER).is_file():
         return task_folder(data / "lmdb", task)

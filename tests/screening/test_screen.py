@@ -13,7 +13,7 @@ from ocdata.campaign.plan import Plan
 from ocdata.dataset.export import export_lmdb
 from ocdata.dataset.reader import open_dataset
 from ocdata.errors import OcdataError
-from ocdata.frames import Frames, make_atoms
+from ocdata.frames import Frames, fixed_mask, make_atoms
 from ocdata.screening.minima import final_site, is_same_minimum
 from ocdata.screening.pairs import batch_forces, find_minima
 from ocdata.screening.screen import screen
@@ -142,7 +142,7 @@ def test_equal_minima_are_recognised_under_symmetry_but_fcc_is_not_hcp():
 def test_find_minima_works_on_plain_atoms_and_refuses_a_model_without_energies():
     slab = fcc111("Pt", (3, 3, 2), vacuum=8, periodic=True)
     best = find_minima(slab, "*O", Emt(), SearchSettings(random=0))[0]
-    assert best.info["site"] == "O on Pt-Pt-Pt"
+    assert best.info["site"] in ("O on Pt-Pt-Pt (fcc)", "O on Pt-Pt-Pt (hcp)")
     calculator = Emt()
     calculator.energy_kind = "none"
     with pytest.raises(OcdataError, match="cannot rank"):
@@ -166,3 +166,36 @@ def test_other_files_in_the_output_folder_are_kept(screened, tmp_path):
     (tmp_path / "minima.csv").write_text("my own table")
     with pytest.raises(OcdataError, match="left alone"):
         screen("*O", **options, output=tmp_path)
+
+
+def test_sites_are_named_by_their_shortest_bonds_and_what_lies_under_them():
+    for site in ("fcc", "hcp"):
+        assert final_site(unlabelled(small_system(site=site).atoms)) == f"O on Cu-Cu-Cu ({site})"
+    leaning = small_system(element="S", site="bridge").atoms
+    leaning.positions[-1] += [0, 0.03, 0.3]
+    bonds = np.sort(leaning.get_distances(-1, range(12), mic=True))
+    assert bonds[2] < 1.25 * (1.05 + 1.32)  # by covalent radii alone it would be a hollow
+    assert final_site(unlabelled(leaning)) == "S on Cu-Cu"
+
+
+def test_screen_says_what_it_did_to_a_slab_and_can_leave_it_all_free(tmp_path):
+    ase.io.write(tmp_path / "thin.vasp", fcc111("Cu", (1, 1, 2), vacuum=8, periodic=True))
+    options = {"slabs": [tmp_path / "thin.vasp"], "engine": EMT, "random": 0, "top": 1, "jobs": 1}
+    found = screen("*H", campaign=tmp_path / "a", **options)
+    assert "thin.vasp: tiled 4×4" in found.notes[0] and "the lower 1 of 2 are fixed" in found.notes[0]
+    found = screen("*H", campaign=tmp_path / "b", settings={"sampling": {"surface_depth": 100}}, **options)
+    assert "fixed" not in found.notes[0]
+    assert not fixed_mask(ase.io.read(found.folder / "minima.extxyz")).any()
+    assert found.minima[0].slab_energy is not None
+
+
+def test_find_minima_explains_its_mistakes(tmp_path):
+    ase.io.write(tmp_path / "POSCAR", doped_slab())
+    with pytest.raises(OcdataError, match="make_adsorbate"):
+        find_minima(tmp_path / "POSCAR", ase.Atoms("O"), Emt())
+    with pytest.raises(OcdataError, match="takes an ASE calculator"):
+        find_minima(doped_slab(), "*O", "chgnet")
+    with pytest.raises(OcdataError, match=r"No placement.*not converged"):
+        find_minima(tmp_path / "POSCAR", "*O", Emt(), SearchSettings(random=0, max_steps=1))
+    with pytest.raises(OcdataError, match="save them or use find_minima"):
+        screen("*O", slabs=[doped_slab()], campaign=tmp_path / "c")
