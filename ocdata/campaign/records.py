@@ -1,7 +1,6 @@
 """The small JSON records that campaigns, exports and runs keep."""
 
 import json
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,19 @@ def damaged(path: Path, cause: object) -> OcdataError:
 class _Record(dict[str, Any]):
     """We wrote every key that we ask for, so a missing one means damage."""
 
-    def __init__(self, path: Path, values: dict[str, Any]) -> None:
-        super().__init__(values)
-        self._path = path
+    path = Path()
 
     def __missing__(self, key: str) -> Any:
-        raise damaged(self._path, f"it has no {key}")
+        raise damaged(self.path, f"it has no {key}")
 
 
 def read_json(path: Path) -> Any:
+    def record(values: dict[str, Any]) -> _Record:
+        made = _Record(values)
+        made.path = path
+        return made
+
     try:
-        return json.loads(path.read_bytes(), object_hook=partial(_Record, path))
+        return json.loads(path.read_bytes(), object_hook=record)
     except (ValueError, RecursionError) as error:
         raise damaged(path, error) from None

@@ -15,6 +15,7 @@ from ocdata.campaign.plan import Plan
 from ocdata.campaign.status import campaign_status
 from ocdata.dispatch import cluster_files, firetask, submission
 from ocdata.dispatch.launchpad import connected
+from ocdata.dispatch.queue import queued_engine
 from ocdata.dispatch.shift import Shift, walltime_seconds
 from ocdata.dispatch.workflow_files import write_workflows
 from ocdata.errors import CalculationError, OcdataError
@@ -83,7 +84,7 @@ def test_submit_adds_each_task_once_across_batches_and_calls(site, monkeypatch):
     assert [name for name, _ in site.states()] == sorted(plan.unfinished())
     with site.launchpad() as launchpad:
         assert submission.queue_tasks(plan, launchpad) == 0
-        assert submission.queued_engine(plan.campaign, launchpad) == EMT
+        assert queued_engine(plan.campaign, launchpad) == EMT
         launchpad.fireworks.delete_many({"fw_id": {"$gt": 12}})
         assert submission.queue_tasks(plan, launchpad) == len(plan.unfinished()) - 12
 
