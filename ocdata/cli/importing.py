@@ -41,7 +41,7 @@ def import_files(
     emit(
         as_json,
         done,
-        f"Read {done.files:,} files. New: {done.systems:,} systems, {done.adslabs:,} adslab calculations, "
+        f"Files read: {done.files:,}. New: {done.systems:,} systems, {done.adslabs:,} adslab calculations, "
         f"{done.slabs:,} bare slabs, {done.molecules:,} gas molecules, {done.frames:,} frames.",
         f"{done.extended:,} calculations were carried further." if done.extended else "",
         f"{done.known:,} were here already." if done.known else "",

@@ -12,6 +12,7 @@ from ocdata.dataset.importing.discovery import Source
 from ocdata.dataset.importing.images import labelled_frame, traj_images, xyz_images
 from ocdata.dataset.importing.levels import Filing
 from ocdata.dataset.importing.run import Run, check_frames, gaps, same_cell
+from ocdata.dataset.spool import Spool
 from ocdata.engines.base import Level
 from ocdata.errors import OcdataError
 from ocdata.frames import EnergyKind, Frames
@@ -23,12 +24,12 @@ _DESCRIBING = ("bulk_id", "miller", "adsorbate", "site")
 _SETTLED_FORCE, _STEP_FROM_SETTLED, _LONGEST_STEP = 0.1, 0.3, 2.0
 
 
-def read_ase_runs(source: Source, filing: Filing) -> list[Run]:
+def read_ase_runs(source: Source, filing: Filing, spool: Spool | None) -> list[Run]:
     path, runs = source.path, []
     for first, (level, mesh), frames in _calculations(source, filing):
         labels = {key: first.info[key] for key in (*_DEFINING, *_DESCRIBING) if key in first.info}
         run = Run.of(path, source.name, level, _kind(first), Frames.joined(frames), mesh=mesh, labels=labels)
-        runs.append(replace(run, kind="md") if _is_dynamics(run, first) else run)
+        runs.append((replace(run, kind="md") if _is_dynamics(run, first) else run).set_aside(spool))
     if not runs:
         raise OcdataError(
             f"{path} holds no energy or forces. Import calculated frames, or use `ocdata sample --slab`."

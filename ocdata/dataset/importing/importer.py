@@ -1,5 +1,6 @@
 """`ocdata import`: read the files, stitch restarts, and place each calculation in the campaign."""
 
+import errno
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -69,16 +70,19 @@ def import_calculations(
     if jobs is None:
         size = sum(source.path.stat().st_size for source in sources if source.path.exists())
         jobs = available_cores() if size > _PARALLEL_BYTES else 1
-    found = parallel_map(partial(_read, filing=_filing(campaign, level)), sources, min(jobs, len(sources)))
+    workers = min(jobs, len(sources))
     with spooling() as spool:
+        # Only this process can reach the spool. Reading here, it never holds the whole of a large file.
+        read = partial(_read, filing=_filing(campaign, level), spool=spool if workers <= 1 else None)
+        found = parallel_map(read, sources, workers)
         runs, excerpts = [], []
         for done, (source, items) in enumerate(zip(sources, found, strict=True), 1):
             progress(done, len(sources))
             if isinstance(items, str):
                 report.problems[str(source.path)] = items
                 continue
-            runs += [_spooled(item, spool) for item in items if isinstance(item, Run)]
-            excerpts += [replace(x, run=_spooled(x.run, spool)) for x in items if isinstance(x, Excerpt)]
+            runs += [item.set_aside(spool) for item in items if isinstance(item, Run)]
+            excerpts += [replace(x, run=x.run.set_aside(spool)) for x in items if isinstance(x, Excerpt)]
         if runs or excerpts:
             report.systems = len(campaign.add_systems(_place(campaign, runs, excerpts, report)))
             _count_references(campaign, report, excerpts)
@@ -99,22 +103,20 @@ def _filing(campaign: Campaign, name: str | None) -> Filing:
     return Filing(vasp, levels[0]) if levels else Filing(vasp, label=name)
 
 
-def _read(source: Source, filing: Filing) -> Sequence[Run | Excerpt] | str:
+def _read(source: Source, filing: Filing, spool: Spool | None) -> Sequence[Run | Excerpt] | str:
     """The calculations in a file, or why it cannot be read."""
     try:
         if source.kind == "release":
             return read_release(source, filing)
         if source.kind in ("traj", "xyz"):
-            return read_ase_runs(source, filing)
+            return read_ase_runs(source, filing, spool)
         return read_vasp_runs(source, filing)
     except OcdataError as error:
         return str(error)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # the spool's trouble, and not this file's
+            raise
         return f"{error.filename or source.path} cannot be read: {error.strerror or error}."
-
-
-def _spooled(run: Run, spool: Spool) -> Run:
-    return replace(run, load=spool(run.load()))
 
 
 def _place(

@@ -1,13 +1,14 @@
 """One calculation as a file reports it, before it has a place in a campaign."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ocdata.calculations.task import Kind, Task
+from ocdata.dataset.spool import Spool
 from ocdata.engines.base import Level
 from ocdata.errors import OcdataError
 from ocdata.frames import Array, Frames, wrapped
@@ -44,6 +45,10 @@ class Run:
     @property
     def cell(self) -> Array:
         return np.asarray(self.ends.cells[0])
+
+    def set_aside(self, spool: Spool | None) -> "Run":
+        """With its frames in the spool, if there is one and they are still in memory."""
+        return replace(self, load=spool(self.load())) if spool and isinstance(self.load, _Held) else self
 
     def ends_below(self, force: float) -> bool:
         return bool(self.ends.scf_converged[-1] and self.ends.max_forces()[-1] <= force)
