@@ -79,7 +79,12 @@ def connected_to(values: dict[str, Any], source: str, seconds: float = _SECONDS)
             raise OcdataError(
                 f"MongoDB refused the login from {source}. Check username, password and authsource."
             ) from None
-        cause = re.split(r", Timeout| \(configured", str(error))[0]
+        cause = re.split(r", Timeout| \(configured|, full error", str(error))[0]
+        if isinstance(error, OperationFailure):
+            raise OcdataError(
+                f"MongoDB, as named in {source}, refused a request ({cause}). "
+                "Check its log and its disk, run `lpad admin tuneup`, then run the same command again."
+            ) from None
         raise OcdataError(
             f"MongoDB, as named in {source}, does not answer ({cause}). "
             "Start it or correct the address, then run the same command again."
@@ -91,8 +96,8 @@ def connected_to(values: dict[str, Any], source: str, seconds: float = _SECONDS)
 def make_ready(launchpad: LaunchPad) -> None:
     """What `lpad reset` does for a new database, without deleting anything from a used one."""
     if launchpad.fw_id_assigner.find_one() is None:
+        launchpad.tuneup()  # first, since the counter marks the database as ready
         first_ids = {"$setOnInsert": {"next_fw_id": 1, "next_launch_id": 1}}
         launchpad.fw_id_assigner.update_one({"_id": -1}, first_ids, upsert=True)
-        launchpad.tuneup()
     launchpad.fireworks.create_index([("spec.ocdata.campaign", 1), ("state", 1)])
     launchpad.fireworks.create_index([("spec.ocdata.campaign", 1), ("spec.ocdata.level", 1)])

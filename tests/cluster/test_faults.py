@@ -1,11 +1,13 @@
 """What goes wrong on clusters. Each time, no finished step is lost, doubled or computed again."""
 
 import shutil
+import sys
 from collections import Counter
 
 import psutil
 import pytest
 
+from ocdata.dispatch.launchpad import make_ready
 from ocdata.dispatch.workflow_files import write_workflows
 from tests.support import trials
 from tests.support.vasp import potcar_text, wait_until
@@ -206,3 +208,16 @@ def test_queueing_survives_kills_and_a_rival(site, command, tmp_path):
     assert list(trial.expected.values()) == [1] * 45
     trial.kills()
     trial.rivals()
+
+
+def test_a_kill_while_a_new_database_gets_its_indexes_is_made_good(site, monkeypatch):
+    site.configure()
+    site.campaign(queued=False)
+    with site.mongo.client() as client:
+        client.drop_database(site.database)
+    with site.launchpad() as launchpad, pytest.raises(SystemExit):
+        monkeypatch.setattr(launchpad, "tuneup", sys.exit)
+        make_ready(launchpad)
+    site.run("ocdata submit")
+    site.run("ocdata submit")
+    assert set(Counter(site.states()).values()) == {1}
