@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from more_itertools import always_iterable
+from more_itertools import always_iterable, nth
 
 from ocdata.calculations.task import task_id
 from ocdata.campaign.folder import Campaign
@@ -147,14 +147,13 @@ def _selection(
 
 
 def _pairs(selection: Selection) -> list[Pair]:
-    pairs: list[Pair] = []
-    for pair in selection.population.combinations():
-        pairs.append(pair)
-        if len(pairs) > MAX_PAIRS:
-            raise OcdataError(
-                f"That makes over {MAX_PAIRS:,} pairs of surface and adsorbate. Screen fewer at once."
-            )
-    return pairs
+    """Counted before they are built, so that too many are refused quickly."""
+    population = selection.population
+    if nth(population.numbered_combinations(), MAX_PAIRS):
+        raise OcdataError(
+            f"That makes over {MAX_PAIRS:,} pairs of surface and adsorbate. Screen fewer at once."
+        )
+    return list(population.combinations())
 
 
 def _slabs(plan: Plan, pairs: Sequence[Pair]) -> dict[str, Slab]:

@@ -18,6 +18,7 @@ from ocdata.screening.minima import final_site, is_same_minimum
 from ocdata.screening.pairs import batch_forces, find_minima
 from ocdata.screening.screen import screen
 from ocdata.screening.search import SearchSettings, candidates, search
+from ocdata.structures.bulks import shipped_bulks
 from ocdata.structures.molecules import get_adsorbate
 from ocdata.structures.own_slabs import prepare_slab
 from tests.support.campaigns import EMT, run_here, small_system
@@ -199,3 +200,12 @@ def test_find_minima_explains_its_mistakes(tmp_path):
         find_minima(tmp_path / "POSCAR", "*O", Emt(), SearchSettings(random=0, max_steps=1))
     with pytest.raises(OcdataError, match="save them or use find_minima"):
         screen("*O", slabs=[doped_slab()], campaign=tmp_path / "c")
+
+
+def test_too_many_pairs_are_refused_before_any_slab_is_built(tmp_path, monkeypatch):
+    built = []
+    monkeypatch.setattr("ocdata.structures.population.build_slab", lambda *given: built.append(given))
+    with pytest.raises(OcdataError, match="over 100,000 pairs"):
+        screen("*O", bulks=shipped_bulks().ids[::4], campaign=tmp_path / "c", engine=EMT)
+    assert not built
+    assert not (tmp_path / "c").exists()
