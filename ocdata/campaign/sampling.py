@@ -22,6 +22,7 @@ from ocdata.structures.sampler import Draw, Sampler
 from ocdata.structures.system import System
 
 MAX_SYSTEMS = 10_000_000
+MAX_SURFACES = 100_000  # for --all. At about 100 sites each, one adsorbate on these fills a campaign
 _CHUNK = 100
 _DRAWS_FOR_A_WORKER = 300  # fewer would not repay its start
 _PLACEMENTS_FOR_A_WORKER = 2000
@@ -148,6 +149,11 @@ class Sampling:
         settings = self._selection.settings
         if not (settings.bulks or settings.slabs or settings.elements or settings.source == "own"):
             raise OcdataError("--all needs chosen catalysts. Add --bulk, --slab or --elements, or give --n.")
+        # Sites can be counted only on built slabs, which would take this many a quarter of an hour.
+        if self._selection.population.has_more_surfaces_than(MAX_SURFACES):
+            raise OcdataError(
+                f"--all would cover over {MAX_SURFACES:,} surfaces. Choose fewer catalysts, or give --n."
+            )
         if (count := self._sampler.count_up_to(MAX_SYSTEMS + 1)) > MAX_SYSTEMS:
             raise OcdataError(
                 f"--all would make over {MAX_SYSTEMS:,} systems. Narrow it, as with --adsorbate."

@@ -48,7 +48,7 @@ class Population:
         self._crystal = lru_cache(maxsize=2048)(self._load_crystal)
         self.slab = lru_cache(maxsize=256)(self._build_slab)
 
-        smallest = min(adsorbates, key=lambda adsorbate: len(adsorbate.numbers))
+        self._smallest = smallest = min(adsorbates, key=lambda adsorbate: len(adsorbate.numbers))
         groups: list[list[str]] = [[], [], []]
         for catalyst, composition in self._candidates(len(smallest.numbers)):
             if made_of(composition, settings.elements):
@@ -92,6 +92,10 @@ class Population:
         if key not in self._sizes:
             self._sizes[key] = slab_sizes(*self._crystal(catalyst), settings.min_depth, key[1])
         return [number for number, size in enumerate(self._sizes[key]) if size <= room]
+
+    def has_more_surfaces_than(self, limit: int) -> bool:
+        counts = (len(self.surfaces(name, self._smallest)) for name in itertools.chain(*self.strata.values()))
+        return any(total > limit for total in itertools.accumulate(counts))
 
     def combinations(self) -> Iterator[tuple[Slab, Adsorbate]]:
         """Each slab with each adsorbate that fits on it."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ase.data import chemical_symbols
 
 from benchmarks.audit import audit, one_system_of_each
 from ocdata.campaign.folder import Campaign
@@ -15,6 +16,8 @@ from ocdata.files import digest
 from ocdata.structures.lattice import steady_round
 from tests.support.campaigns import run_here
 from tests.support.cli import OCDATA, ocdata, ocdata_json, refusal
+
+MANY_ELEMENTS = chemical_symbols[1:57]
 
 
 def systems(path):
@@ -168,6 +171,7 @@ def test_all_is_what_a_draw_ends_with(tmp_path):
         ({"settings": {"sampling": {"millers": [[0, 0, 0]]}}}, "not a Miller index"),
         ({"n": 0}, "1 to 10,000,000"),
         ({"n": None}, "--all needs chosen catalysts"),
+        ({"n": None, "elements": MANY_ELEMENTS, "adsorbates": ["*O"]}, "over 100,000 surfaces"),
         ({"n": 10**6, "bulks": ["mp-30"]}, "leave at most"),
     ],
 )
