@@ -51,14 +51,13 @@ def _calculations(source: Source, filing: Filing) -> Iterator[tuple[Atoms, tuple
                 continue
             raise OcdataError(f"{path}, frame {number:,} has no energy or forces. Import calculated frames.")
         check_frames(frame, path)
-        goes_on = current is not None and _continues(current[0], current[2][-1], atoms, frame)
-        if current is None or not goes_on or _settings(atoms) != settings:
-            theory = _level(atoms, frame, source, filing)
-            if current is None or not goes_on or theory != current[1]:
-                if current:
-                    yield current
-                current = atoms, theory, []
-        settings = _settings(atoms)
+        ongoing = current[1] if current and _continues(current[0], current[2][-1], atoms, frame) else None
+        earlier, settings = settings, _settings(atoms)
+        theory = ongoing if ongoing and settings == earlier else _level(atoms, frame, source, filing)
+        if current is None or theory != ongoing:
+            if current:
+                yield current
+            current = atoms, theory, []
         current[2].append(frame)
     if current:
         yield current
