@@ -33,7 +33,7 @@ from ocdata.campaign.plan import Plan
 from ocdata.cli.common import table
 from ocdata.dataset.references import gas_energy
 from ocdata.files import stable_fraction
-from ocdata.frames import ADSORBATE, Frames, fixed_mask
+from ocdata.frames import ADSORBATE, ORGANIC, Frames, fixed_mask
 from ocdata.reports.report import SAMPLE
 from ocdata.structures.adsorbates import shipped_adsorbates
 from ocdata.structures.bulks import shipped_bulks
@@ -46,7 +46,7 @@ def real_relaxations() -> list[Frames]:
     for path in sorted(Path(os.environ["OCDATA_REFERENCE_DATA"], "oc20_trajectories").glob("*.traj")):
         images = read(path, ":")
         first = images[0]
-        light = np.logical_and.accumulate(np.isin(first.numbers, [1, 6, 7, 8])[::-1])[::-1]
+        light = np.logical_and.accumulate(np.isin(first.numbers, ORGANIC)[::-1])[::-1]
         first.set_tags(np.where(light, ADSORBATE, ~fixed_mask(first)))
         labels = ([image.calc.results[name] for image in images] for name in ("energy", "forces"))
         relaxations.append(Frames.of(first, [image.positions for image in images], *labels))

@@ -19,6 +19,7 @@ from ocdata.structures.population import Population, element_symbols
 from ocdata.structures.reading import is_generic, read_structure
 from ocdata.structures.settings import SamplingSettings
 from ocdata.structures.slabs import Slab
+from ocdata.wording import first_and_more
 
 # Fewer bulks than this hold too few element combinations to hold 5 % of them out.
 _BROAD_TABLE = 1000
@@ -83,12 +84,8 @@ class Selection:
                 changes.append(f"the cell is kept, so adsorbates are {width:.1f} Å from their images")
             if not any(self._records["slabs"][name]["fixed"]) and (fixed := sum(slab.tags == SUBSURFACE)):
                 changes.append(f"the file fixes no atom, so the lower {fixed} of {len(slab.tags)} are fixed")
-            fared["; ".join(changes)].append(slab.source)
-        notes = [
-            f"{first}{f' and {len(others):,} more' if others else ''}: {what}."
-            for what, (first, *others) in fared.items()
-            if what
-        ]
+            fared["; ".join(changes)].append(slab.source or name)
+        notes = [f"{first_and_more(sources)}: {what}." for what, sources in fared.items() if what]
         for adsorbate in self.population.adsorbates:
             if not set(adsorbate.numbers.tolist()) <= set(ORGANIC):
                 notes.append(

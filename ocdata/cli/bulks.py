@@ -8,6 +8,7 @@ import typer
 from ocdata.cli import common, options
 from ocdata.cli.common import command_for, emit, table
 from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list
+from ocdata.wording import counted
 
 bulks = typer.Typer(help="The shipped bulks, your own, and the Materials Project's.", no_args_is_help=True)
 _ROWS_SHOWN = 50
@@ -77,7 +78,7 @@ def fetch(
 
     with common.progress("Entries") as progress:
         report = fetch_bulks(campaign, comma_list(" ".join(elements or [])), max_hull, endpoint, progress)
-    skipped = ", ".join(f"{count:,} {cause}" for cause, count in report.skipped.items())
+    skipped = counted(report.skipped.items())
     emit(
         as_json,
         report,

@@ -13,6 +13,7 @@ from ocdata.cli import options
 from ocdata.cli.common import emit, table
 from ocdata.cli.options import DEFAULT_CAMPAIGN
 from ocdata.errors import OcdataError
+from ocdata.wording import counted
 
 if TYPE_CHECKING:
     from ocdata.dispatch.shift import Shift
@@ -100,7 +101,7 @@ def work(
 
     from ocdata.dispatch.launchpad import connected, find_launchpad, read_yaml
 
-    with redirect_stdout(sys.stderr), connected(launchpad or find_launchpad(DEFAULT_CAMPAIGN)) as database:
+    with redirect_stdout(sys.stderr), connected(find_launchpad(DEFAULT_CAMPAIGN, launchpad)) as database:
         from fireworks import FWorker
 
         from ocdata.dispatch import job
@@ -124,7 +125,7 @@ def singleshot() -> None:
 
 def _report_shift(shift: "Shift", as_json: bool) -> None:
     counts, causes = Counter(shift.states), list(dict.fromkeys(shift.refusals.values()))
-    summary = ", ".join(f"{count:,} {state}" for state, count in counts.items()) or "none"
+    summary = counted(counts.items()) or "none"
     emit(
         as_json,
         {"tasks": counts, "out_of_time": shift.is_over(), "refusals": causes},

@@ -13,6 +13,7 @@ from ocdata.cli.common import command_for, emit, table
 from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list
 from ocdata.cli.phrases import energy_phrase, problem_lines, score_lines
 from ocdata.errors import OcdataError
+from ocdata.wording import counted
 
 if TYPE_CHECKING:
     from ocdata.models.predictor import Predictor
@@ -233,7 +234,7 @@ def _paths(inputs: list[Path] | None, data: Path | None, campaign: Path) -> list
 
 def _counts(counts: dict[str, int]) -> str:
     total = sum(counts.values())
-    splits = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    splits = counted(counts.items())
     return f"{total:,} structure{'s' * (total != 1)}" + ("" if list(counts) == ["files"] else f" ({splits})")
 
 

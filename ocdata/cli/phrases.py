@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from ocdata.cli.common import table
+from ocdata.wording import counted, first_and_more
 
 if TYPE_CHECKING:
     from ocdata.training.runs import SplitScore
@@ -25,7 +26,7 @@ def exit_if_any(problems: Iterable[str]) -> None:
 
 
 def reasons(counts: Mapping[str, int]) -> str:
-    return "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
+    return counted(counts.items(), "; ")
 
 
 def problem_lines(problems: Mapping[str, str]) -> str:
@@ -35,8 +36,7 @@ def problem_lines(problems: Mapping[str, str]) -> str:
         by_cause[cause.partition("\n")[0]].append(task_id)
     groups = sorted(by_cause.values(), key=len, reverse=True)
     lines = [
-        f"{first}{f' and {len(others):,} more' if others else ''}: {' '.join(problems[first].splitlines())}"
-        for first, *others in groups[:_CAUSES_SHOWN]
+        f"{first_and_more(ids)}: {' '.join(problems[ids[0]].splitlines())}" for ids in groups[:_CAUSES_SHOWN]
     ]
     if len(groups) > _CAUSES_SHOWN:
         lines.append(f"--json lists {len(groups) - _CAUSES_SHOWN:,} other causes.")

@@ -26,11 +26,10 @@ def inputs(
     as_json: options.JsonOption = False,
 ) -> None:
     """Write one VASP folder for each slab and adslab, for your own job scripts."""
-    from ocdata.campaign.folder import Campaign
     from ocdata.dispatch.input_folders import write_inputs
 
     with common.progress("Folders") as progress:
-        report = write_inputs(Campaign.open(campaign), output, potcars, new_level, progress)
+        report = write_inputs(campaign, output, potcars, new_level, progress)
     emit(
         as_json,
         report._asdict(),

@@ -11,6 +11,7 @@ import ocdata
 from ocdata.cli import common, options
 from ocdata.cli.common import command_for, emit
 from ocdata.cli.options import DEFAULT_CAMPAIGN
+from ocdata.wording import counted
 
 if TYPE_CHECKING:
     from ocdata.dispatch.queue import QueueReport
@@ -59,11 +60,11 @@ def recover(
     with common.progress("Systems") as progress:
         done = ocdata.recover(campaign, engine, launchpad=launchpad, progress=progress)
     counts = {key: done.counts[key] for key in _RECOVERY_PHRASES}
-    phrases = [f"{count:,} {_RECOVERY_PHRASES[key]}" for key, count in counts.items() if count]
+    summary = counted((_RECOVERY_PHRASES[key], count) for key, count in counts.items() if count)
     emit(
         as_json,
         {**counts, "queue": done.queue.states},
-        f"{', '.join(phrases) or 'Nothing was lost'}. {done.queue.live:,} of the campaign's tasks are live.",
+        f"{summary or 'Nothing was lost'}. {done.queue.live:,} of the campaign's tasks are live.",
         _next_step(done, campaign),
     )
 

@@ -12,6 +12,7 @@ from ocdata.cli import common, options
 from ocdata.cli.common import command_for, emit, table
 from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list
 from ocdata.cli.phrases import problem_lines
+from ocdata.wording import counted
 
 if TYPE_CHECKING:
     from ocdata.campaign.status import LevelStatus, Status
@@ -50,7 +51,7 @@ def run(
     plan = Plan(Campaign.open(campaign), engine, new_level)
     with common.progress("Calculations") as progress:
         report = run_locally(plan, comma_list(only.lower()) or KINDS, jobs, max_steps, progress)
-    counts = ", ".join(f"{count:,} {_STATE_PHRASES[state]}" for state, count in report.counts.items())
+    counts = counted((_STATE_PHRASES[state], count) for state, count in report.counts.items())
     emit(
         as_json,
         report,
@@ -81,7 +82,7 @@ def status(
 
     gc.disable()  # it would walk a million summaries again and again, and find no garbage
     opened = Campaign.open(campaign)
-    file = launchpad or find_launchpad(campaign)
+    file = find_launchpad(campaign, launchpad)
     with ThreadPoolExecutor(1) as thread:  # so that waiting for the database costs nothing
         asking = file and thread.submit(look_at_queue, file, opened.id)
         found = campaign_status(opened)
@@ -89,7 +90,7 @@ def status(
     step = (queue and _queue_step(queue, found, campaign)) or command_for(campaign, _step(found))
     if not found.systems and (campaign / "screens").is_dir():
         step = "the same `ocdata screen` command, if it was interrupted"
-    splits = ", ".join(f"{count:,} {split}" for split, count in found.splits.items())
+    splits = counted(found.splits.items())
     emit(
         as_json,
         {**vars(found), "queue": queue},
@@ -111,7 +112,7 @@ def _step(found: Status) -> str:
 
 
 def _queue_lines(queue: QueueView) -> list[str]:
-    states = ", ".join(f"{count:,} {state.lower()}" for state, count in queue.states.items())
+    states = counted((state.lower(), count) for state, count in queue.states.items())
     return [
         f"\nQueue: {queue.trouble or states or 'nothing of this campaign'}".rstrip(".") + ".",
         *queue.refusals,

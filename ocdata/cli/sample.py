@@ -12,6 +12,7 @@ from ocdata.cli import common, options
 from ocdata.cli.common import command_for, emit
 from ocdata.cli.options import DEFAULT_CAMPAIGN, comma_list, parse_millers
 from ocdata.errors import OcdataError, unknown
+from ocdata.wording import counted
 
 if TYPE_CHECKING:
     from ocdata.campaign.sampling import SampleReport
@@ -85,7 +86,7 @@ def sample(
         report = sampling.run(jobs or available_cores(), progress)
 
     written, tasks = (write_workflows(plan), forecast(plan)) if plan else (0, {})
-    counts = ", ".join(f"{count:,} {kind}" for kind, count in tasks.items())
+    counts = counted(tasks.items())
     run = "run" if engine.lower() in ("vasp", "chgnet") else f"run --engine {shlex.quote(engine)}"
     queue = next_steps(campaign) if plan else [command_for(campaign, "submit")]
     emit(
@@ -116,11 +117,11 @@ def _read_preset(name: str | None) -> dict[str, Any]:
 
 def _report_lines(report: SampleReport) -> list[str]:
     variety = {"Bulks": report.bulks, "surfaces": report.surfaces, "adsorbates": report.adsorbates}
-    causes = ", ".join(f"{count:,} {_SETBACKS[cause]}" for cause, count in report.setbacks.items())
+    causes = counted((_SETBACKS[cause], count) for cause, count in report.setbacks.items())
     return [
         f"{report.campaign} holds {report.systems:,} systems ({report.added:,} new, seed {report.seed}).",
         f"{', '.join(f'{name}: {count:,}' for name, count in variety.items())}.",
-        f"Splits: {', '.join(f'{count:,} {split}' for split, count in report.splits.most_common())}.",
+        f"Splits: {counted(report.splits.most_common())}.",
         f"{report.redrawn:,} were redrawn: {causes}." if report.redrawn else "",
         *report.notes,
     ]

@@ -12,6 +12,7 @@ from ocdata.cli import common, options
 from ocdata.cli.common import emit, table
 from ocdata.cli.options import DEFAULT_CAMPAIGN, parse_millers
 from ocdata.cli.phrases import problem_lines
+from ocdata.wording import counted
 
 if TYPE_CHECKING:
     from ocdata.screening.screen import Screening
@@ -76,7 +77,7 @@ def screen(
         jobs=jobs,
         progress=common.progress,
     )
-    dropped = ", ".join(f"{count:,} {reason}" for reason, count in found.dropped.most_common())
+    dropped = counted(found.dropped.most_common())
     queued = f"{found.queued:,} calculations await FireWorks: {' && '.join(next_steps(campaign))}"
     following = "Next: the same command with --verify vasp, to confirm the best with DFT."
     emit(

@@ -23,6 +23,7 @@ from ocdata.files import publish, replacing_folder, visible_names
 from ocdata.leases import exclusive
 from ocdata.processes import available_cores, parallel_map
 from ocdata.progress import Progress, silent
+from ocdata.wording import counted
 
 FORMATS: tuple[Format, ...] = ("oc20", "aselmdb", "extxyz")
 WITHHELD = "test-labels-withheld"  # a file in the campaign
@@ -87,7 +88,7 @@ def export_lmdb(
         if not run.written and run.left_out["s2ef"][NO_SLAB]:  # a text release with no references
             raise no_reference_error(NO_SLAB, plan.store)
         if not run.written:
-            reasons = ", ".join(f"{count:,} {why}" for why, count in (+run.left_out["s2ef"]).most_common())
+            reasons = counted((+run.left_out["s2ef"]).most_common())
             causes = " ".join(list(run.corrupt.values())[:3])
             raise OcdataError(f"No frame of {campaign.path} is fit to export ({reasons}). {causes}".strip())
         manifest = run.finish(root)

@@ -45,7 +45,7 @@ def doctor(
 ) -> list[Finding]:
     """With no campaign in that folder yet, the machine is checked for the default settings."""
     path = Path(campaign)
-    return list(_examine(path, engine, Path(launchpad) if launchpad else find_launchpad(path), trial))
+    return list(_examine(path, engine, find_launchpad(path, launchpad), trial))
 
 
 def _examine(path: Path, engine_name: str, launchpad: Path | None, trial: bool) -> Iterator[Finding]:

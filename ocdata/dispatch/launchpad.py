@@ -21,8 +21,10 @@ LIVE_STATES = ["WAITING", "READY", "RESERVED", "RUNNING", "PAUSED", "DEFUSED"]  
 _SECONDS = 10.0
 
 
-def find_launchpad(campaign: Path) -> Path | None:
-    """The file that `lpad` would use here, else the one beside the campaign."""
+def find_launchpad(campaign: Path, given: Path | str | None = None) -> Path | None:
+    """The `given` file, else the one that `lpad` would use here, else the one beside the campaign."""
+    if given:
+        return Path(given)
     places = (Path.cwd(), Path.home() / ".fireworks")
     if "FW_CONFIG_FILE" in os.environ or any((place / "FW_config.yaml").exists() for place in places):
         with redirect_stdout(sys.stderr):  # it prints when it finds several

@@ -58,7 +58,7 @@ def _update(
     progress: Progress,
     recovering: bool,
 ) -> QueueReport:
-    with connected(Path(file) if file else find_launchpad(campaign.path)) as launchpad:
+    with connected(find_launchpad(campaign.path, file)) as launchpad:
         plan, counts = Plan(campaign, engine or queued_engine(campaign, launchpad), new_level), Counter[str]()
         if recovering:
             from ocdata.dispatch.recovery import settle_campaign

@@ -28,6 +28,7 @@ from ocdata.structures.own_slabs import prepare_slab
 from ocdata.structures.reading import read_structure
 from ocdata.structures.slabs import Slab
 from ocdata.structures.system import SystemInfo
+from ocdata.wording import counted
 
 if TYPE_CHECKING:
     from ase import Atoms
@@ -119,7 +120,7 @@ def find_minima(
         raise OcdataError('Say which atom of the molecule binds: ocdata.make_adsorbate(atoms, [0], "name").')
     found = search_surface(slab, adsorbate, batch_forces(calculator), None, settings)
     if not found.minima:
-        why = ", ".join(f"{count:,} {reason}" for reason, count in found.dropped.most_common())
+        why = counted(found.dropped.most_common())
         raise OcdataError(f"No placement of {adsorbate.name} relaxed soundly with this calculator: {why}.")
     minima = [trial.frames.labelled_atoms() for trial in found.minima]
     for atoms, trial in zip(minima, found.minima, strict=True):
